@@ -1,0 +1,62 @@
+/* Devices, chosen through config files. */
+#ifndef GRAFT_DEVICE_H
+#define GRAFT_DEVICE_H
+
+#include <graft/backend.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct graft_device graft_device;
+
+typedef enum graft_log_level {
+    GRAFT_LOG_WARNING, /* a plugin failed and the search went on */
+    GRAFT_LOG_DEBUG,   /* plugins tried, command lists, generated kernels */
+} graft_log_level;
+
+typedef struct graft_device_params {
+    const char *config; /* read after the standard files; default $GRAFT_CONFIG */
+    const char *device; /* "auto", "vulkan:1", "vulkan, cpu"; default $GRAFT_DEVICE, then files */
+    /* Called, possibly from other threads, for as long as the device lives. */
+    void (*log)(void *user, graft_log_level level, const char *message);
+    void *log_user;
+    graft_log_level log_level; /* the most detailed level wanted */
+} graft_device_params;
+
+GRAFT_API const char *graft_version(void);
+
+/* `params` may be NULL. Only the plugins that the search reaches are loaded. */
+GRAFT_API graft_device *graft_device_open(const graft_device_params *params, graft_error *error);
+/* The device goes once its arrays, programs and models have gone too. */
+GRAFT_API void graft_device_free(graft_device *device);
+
+/* The name that selects this device, such as "vulkan:0". The device owns what these return. */
+GRAFT_API const char *graft_device_id(const graft_device *device);
+GRAFT_API const graft_device_info *graft_device_describe(const graft_device *device);
+
+/* Waits for every run that was started. */
+GRAFT_API bool graft_device_wait(graft_device *device, graft_error *error);
+
+typedef struct graft_plugin_report {
+    const char *name;
+    const char *declared_in; /* the config file that named its library */
+    const char *library;
+    int priority;
+    bool enabled;
+    const char *failure; /* why it did not load, or NULL */
+    size_t device_count;
+    const graft_device_info *devices;
+} graft_plugin_report;
+
+/* Loads each configured plugin in turn, by falling priority, and reports it; a report lives for
+ * the call. Fails on a bad config, but not on a broken plugin. */
+GRAFT_API bool graft_plugins_list(const graft_device_params *params,
+                                  void (*visit)(void *user, const graft_plugin_report *report),
+                                  void *user, graft_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

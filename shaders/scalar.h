@@ -1,0 +1,162 @@
+/* Delicate scalar functions, in the common subset of C, GLSL and OpenCL C. The includer defines
+ * uint, FUNCTION, UNROLL, the casts and MULTIPLY_HIGH. Everything is free of branches, so that C
+ * compilers vectorise it, and NaN is found on the bits, since shader compilers may assume that it
+ * never occurs. */
+
+#define FLOAT_NAN BITS_FLOAT(0x7fc00000u)
+#define FLOAT_INFINITY BITS_FLOAT(0x7f800000u)
+
+FUNCTION bool is_nan(float x)
+{
+    return (FLOAT_BITS(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
+FUNCTION float maximum(float a, float b)
+{
+    float larger = a > b ? a : b;
+    larger = is_nan(b) ? b : larger;
+    return is_nan(a) ? a : larger;
+}
+
+FUNCTION float minimum(float a, float b)
+{
+    float smaller = a < b ? a : b;
+    smaller = is_nan(b) ? b : smaller;
+    return is_nan(a) ? a : smaller;
+}
+
+/* An integer that orders as x does, with the two zeros equal and NaN above all. */
+FUNCTION int rank_of(float x)
+{
+    int magnitude = TO_INT(FLOAT_BITS(x) & 0x7fffffffu);
+    int rank = TO_INT(FLOAT_BITS(x)) < 0 ? -magnitude : magnitude;
+    return is_nan(x) ? 0x7fffffff : rank;
+}
+
+/* Whether a candidate displaces the best so far in an argmax. */
+FUNCTION bool displaces(float candidate, int position, float best, int best_position)
+{
+    int bonus = position < best_position ? 1 : 0;
+    return rank_of(candidate) > rank_of(best) - bonus;
+}
+
+FUNCTION float clamp_float(float x, float lowest, float highest)
+{
+    float raised = x > lowest ? x : lowest;
+    return raised < highest ? raised : highest;
+}
+
+FUNCTION int float_to_int(float x)
+{
+    int inside = TO_INT(clamp_float(x, -2147483648.0f, 2147483520.0f));
+    inside = x >= 2147483648.0f ? 0x7fffffff : inside;
+    return is_nan(x) ? 0 : inside;
+}
+
+FUNCTION uint float_to_uint(float x)
+{
+    uint inside = TO_UINT(clamp_float(x, 0.0f, 4294967040.0f));
+    inside = x >= 4294967296.0f ? 0xffffffffu : inside;
+    return is_nan(x) ? 0u : inside;
+}
+
+FUNCTION uint float_to_byte(float x)
+{
+    return is_nan(x) ? 0u : TO_UINT(clamp_float(x, 0.0f, 255.0f));
+}
+
+/* For exponents from -126 to 127. */
+FUNCTION float power_of_two(int exponent)
+{
+    return BITS_FLOAT(TO_UINT(exponent + 127) << 23);
+}
+
+/* The multiple of ln 2 nearest to x, for x above -170. */
+FUNCTION int octave_of(float x)
+{
+    return TO_INT(x * 1.44269504f + 256.5f) - 256;
+}
+
+/* exp(x - octave * ln 2) - 1, by Taylor's series. ln 2 comes in two parts, the first so short that
+ * its product is exact. */
+FUNCTION float exp_remainder(float x, int octave)
+{
+    PRECISE float head = x - TO_FLOAT(octave) * 0.693359375f;
+    PRECISE float rest = head + TO_FLOAT(octave) * 2.12194440e-4f;
+    float series = 1.0f / 5040.0f;
+    series = series * rest + 1.0f / 720.0f;
+    series = series * rest + 1.0f / 120.0f;
+    series = series * rest + 1.0f / 24.0f;
+    series = series * rest + 1.0f / 6.0f;
+    series = series * rest + 0.5f;
+    return series * rest * rest + rest;
+}
+
+FUNCTION float exponential(float x)
+{
+    float inside = clamp_float(x, -104.0f, 89.0f);
+    int octave = octave_of(inside);
+    int part = octave >> 1;
+    PRECISE float scaled = (exp_remainder(inside, octave) + 1.0f) * power_of_two(part);
+    PRECISE float result = scaled * power_of_two(octave - part);
+    return is_nan(x) ? x : result;
+}
+
+FUNCTION float exponential_minus_one(float x)
+{
+    float inside = clamp_float(x, -20.0f, 20.0f);
+    int octave = octave_of(inside);
+    float scale = power_of_two(octave);
+    PRECISE float base = scale - 1.0f;
+    float large = exponential(x);
+    float result = x > 20.0f ? large : exp_remainder(inside, octave) * scale + base;
+    return is_nan(x) ? x : result;
+}
+
+FUNCTION float hyperbolic_tangent(float x)
+{
+    uint sign_bit = FLOAT_BITS(x) & 0x80000000u;
+    float grown =
+        exponential_minus_one(2.0f * clamp_float(BITS_FLOAT(FLOAT_BITS(x) ^ sign_bit), 0.0f, 9.5f));
+    float magnitude = grown > 1e8f ? 1.0f : grown / (grown + 2.0f);
+    return is_nan(x) ? x : BITS_FLOAT(FLOAT_BITS(magnitude) | sign_bit);
+}
+
+/* x = 2^octave * m with m within a factor of sqrt 2 of 1, and log m = 2 atanh((m - 1) / (m + 1)).
+ */
+FUNCTION float logarithm(float x)
+{
+    uint bits = FLOAT_BITS(x);
+    int octave = TO_INT(bits - 0x3f3504f3u) >> 23;
+    float mantissa = BITS_FLOAT(bits - (TO_UINT(octave) << 23));
+    float ratio = (mantissa - 1.0f) / (mantissa + 1.0f);
+    float square = ratio * ratio;
+    float series = 2.0f / 9.0f;
+    series = series * square + 2.0f / 7.0f;
+    series = series * square + 2.0f / 5.0f;
+    series = series * square + 2.0f / 3.0f;
+    float result = TO_FLOAT(octave) * 0.693147181f + (series * square * ratio + 2.0f * ratio);
+    result = bits == 0x7f800000u ? x : result;
+    result = bits > 0x7f800000u ? FLOAT_NAN : result;
+    return (bits & 0x7f800000u) == 0u ? -FLOAT_INFINITY : result;
+}
+
+/* Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). */
+FUNCTION uint philox(uint word0, uint word1, uint word2, uint word3, uint key0, uint key1,
+                     uint wanted)
+{
+    UNROLL for (int turn = 0; turn < 10; turn++)
+    {
+        uint next0 = MULTIPLY_HIGH(0xcd9e8d57u, word2) ^ word1 ^ key0;
+        uint next2 = MULTIPLY_HIGH(0xd2511f53u, word0) ^ word3 ^ key1;
+        word1 = 0xcd9e8d57u * word2;
+        word3 = 0xd2511f53u * word0;
+        word0 = next0;
+        word2 = next2;
+        key0 += 0x9e3779b9u;
+        key1 += 0xbb67ae85u;
+    }
+    uint even = wanted == 0u ? word0 : word2;
+    uint odd = wanted == 1u ? word1 : word3;
+    return (wanted & 1u) == 0u ? even : odd;
+}
