@@ -1,0 +1,37 @@
+/* Arrays in files. */
+#ifndef IO_TENSOR_H
+#define IO_TENSOR_H
+
+#include "io/file.h"
+
+#include <graft/data.h>
+
+typedef struct number_format {
+    char kind; /* 'f' float, 'B' bfloat, 'i' signed, 'u' unsigned */
+    int bytes;
+    bool big_endian;
+} number_format;
+
+/* Bytes stay bytes; other integers become int32, and floats float32. */
+graft_type number_type(number_format format);
+/* `to` may be `from` unless the numbers grow. An integer outside int32 is an error. */
+bool numbers_convert(number_format format, const void *from, int64_t count, void *to,
+                     graft_error *error);
+/* Reads the values of a tensor whose shape is set, into memory for free(). */
+bool numbers_read(reader *in, number_format format, graft_tensor *tensor, graft_error *error);
+
+size_t tensor_bytes(const graft_tensor *tensor);
+/* Gives the default type to a tensor from the user, and checks it. */
+bool tensor_accept(const graft_tensor *given, graft_tensor *accepted, graft_error *error);
+/* The index of the first value that is NaN or infinite, or -1. */
+int64_t tensor_find_nonfinite(const graft_tensor *tensor);
+
+/* Tells the format from the first bytes. The values are for free(). */
+bool tensor_load(const char *path, graft_tensor *tensor, graft_error *error);
+
+/* Each reader starts after the file's first four bytes. */
+enum { MAGIC_BYTES = 4 };
+bool idx_read(reader *in, const uint8_t *magic, graft_tensor *tensor, graft_error *error);
+bool npy_read(reader *in, const uint8_t *magic, graft_tensor *tensor, graft_error *error);
+
+#endif

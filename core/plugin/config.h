@@ -1,0 +1,36 @@
+/* The merged content of all config files. */
+#ifndef PLUGIN_CONFIG_H
+#define PLUGIN_CONFIG_H
+
+#include "base/arena.h"
+
+enum { MOST_PLUGINS = 64, MOST_OPTIONS = 32 };
+
+typedef struct plugin_config {
+    const char *name;
+    const char *library; /* a path; NULL if no file gave one */
+    const char *declared_in;
+    const char *origin; /* where it was first mentioned */
+    bool from_plugins_folder;
+    int priority;
+    bool enabled;
+    graft_option options[MOST_OPTIONS];
+    size_t option_count;
+} plugin_config;
+
+typedef struct config {
+    arena memory;
+    const char *installation;
+    const char *device, *device_origin;  /* NULL if no file sets it */
+    plugin_config plugins[MOST_PLUGINS]; /* by falling priority */
+    size_t plugin_count;
+} config;
+
+/* Reads the standard files, then `path`, or $GRAFT_CONFIG if that is NULL. */
+config *config_read(const char *path, graft_error *error);
+void config_free(config *settings);
+
+/* $variable if it is an absolute path, else `fallback` under the home folder, else NULL. */
+char *user_folder(arena *memory, const char *variable, const char *fallback);
+
+#endif

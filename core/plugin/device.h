@@ -1,0 +1,49 @@
+/* An open device, and the arrays on it. */
+#ifndef PLUGIN_DEVICE_H
+#define PLUGIN_DEVICE_H
+
+#include "plugin/loader.h"
+
+#include <graft/array.h>
+
+struct graft_device {
+    int references;
+    loaded_plugin *plugin;
+    const graft_backend *backend;
+    const graft_device_info *info;
+    graft_backend_device *handle;
+    graft_token latest;
+    graft_error reply; /* where the plugin writes; it stays once the device is lost */
+    char id[80];
+    graft_device *fallback;  /* runs the commands that the plugin lacks, if configured */
+    uint64_t fallback_count; /* how many it was given */
+};
+
+struct graft_array {
+    int references;
+    graft_device *device;
+    graft_view view;
+    graft_layout layout;
+    uint64_t bytes, storage_bytes;
+    graft_backend_storage *storage; /* NULL when it is empty */
+};
+
+/* Takes over the plugin on success. */
+graft_device *device_create(loaded_plugin *plugin, const char *name, size_t index,
+                            graft_error *error);
+graft_device *device_retain(graft_device *device);
+/* With `margin` unused elements before and after its own, for the conformance suite to watch. */
+graft_array *array_create(graft_device *device, const graft_array_params *params, int64_t margin,
+                          graft_error *error);
+graft_array *array_retain(graft_array *array);
+
+bool device_usable(graft_device *device, graft_error *error);
+bool device_answer(graft_device *device, graft_status status, graft_error *error);
+/* Calls a vtable entry that takes the device first and an error last. */
+#define DEVICE_CALL(device, error, entry, ...)                                                     \
+    (device_usable(device, error) &&                                                               \
+     device_answer(device,                                                                         \
+                   (device)->backend->entry((device)->handle, __VA_ARGS__, &(device)->reply),      \
+                   error))
+
+#endif
