@@ -1,0 +1,84 @@
+/* Graph to command list: analyse, fuse, emit, schedule. All of it runs under arena_guard. */
+#ifndef COMPILE_COMPILE_H
+#define COMPILE_COMPILE_H
+
+#include "graph/node.h"
+
+enum { NONE = -1 };
+
+/* What the compiler knows of one node. */
+typedef struct value {
+    const graft_node *same; /* the node that stands for it: same values, same order */
+    bool live;
+    int uses;
+    int depth;   /* commands that must run before it can */
+    int size;    /* terms in its expression, up to the roots below it */
+    bool root;   /* computed in one place only */
+    bool alone;  /* fused with nothing */
+    bool stored; /* some other command loads it */
+    graft_layout layout;
+    int home;        /* the group that first computes it, or NONE */
+    int array;       /* or NONE */
+    int visit, term; /* scratch for one walk */
+    int member;
+} value;
+
+typedef LIST(const graft_node *) node_list;
+
+/* The nodes that become one command. */
+typedef struct group {
+    const graft_node *first;
+    node_list results;       /* command nodes; none in a map */
+    node_list input, output; /* what each expression computes rather than loads */
+} group;
+
+typedef struct compiler {
+    arena *memory;
+    const graft_graph *graph;
+    value *values;
+    int walk;
+    LIST(group) groups; /* each loads only from earlier ones */
+    LIST(graft_array *) bindings;
+    LIST(uint64_t) array_bytes;
+    LIST(graft_command *) commands;
+} compiler;
+
+static inline value *value_of(const compiler *work, const graft_node *node)
+{
+    return &work->values[node->id];
+}
+
+static inline const graft_node *same_as(const compiler *work, const graft_node *node)
+{
+    return value_of(work, node)->same;
+}
+
+/* The node whose memory a use of `node` reads. */
+static inline const graft_node *holder_of(const compiler *work, const graft_node *node)
+{
+    return same_as(work, view_source(node));
+}
+
+/* An identity's later inputs exist only for its gradient. */
+static inline int operand_count(const graft_node *node)
+{
+    return node->kind->role == NODE_IDENTITY ? 1 : node->input_count;
+}
+
+/* Whether an operand must be in memory, rather than computed on the spot. */
+bool operand_needs_memory(const graft_node *node, int input);
+/* The view through which `node` reads its holder. False if the holder's layout forbids it. */
+bool locate(const compiler *work, const graft_node *node, graft_view *view);
+
+/* Finds live nodes, roots and layouts. It keeps `alone`, and resets everything else. */
+void analyse(compiler *work);
+void fuse(compiler *work);
+/* Makes one command a group. */
+void emit(compiler *work);
+/* Orders the commands so that every read of an array comes before its assignment. */
+void schedule(compiler *work);
+
+int add_virtual_array(compiler *work, const graft_view *view);
+void describe_command(text *out, const graft_command *command);
+
+#endif

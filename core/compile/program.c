@@ -1,0 +1,206 @@
+/* Drives the compiler, and hands its commands to the device. */
+#include "compile/compile.h"
+#include "plugin/device.h"
+
+#include <graft/program.h>
+
+#include <stdlib.h>
+
+struct graft_program {
+    arena memory;
+    graft_device *device;
+    graft_command_list list;
+    graft_array **arrays;
+    graft_backend_storage **storage;
+    graft_backend_program *handle;
+    bool created;
+};
+
+typedef struct compilation {
+    graft_program *program;
+    const graft_graph *graph;
+    bool unfused;
+    graft_error *error;
+} compilation;
+
+static bool check_arrays(const compiler *work, const graft_device *device, graft_error *error)
+{
+    bool *assigned = ARENA_NEW(work->memory, bool, work->bindings.count);
+    for (int id = 0; id < work->graph->count; id++) {
+        const graft_node *node = work->graph->nodes[id];
+        if (!work->values[id].live || !node->attributes.array)
+            continue;
+        if (node->attributes.array->device != device)
+            return FAIL(error, GRAFT_INVALID,
+                        "an array of shape %s is on another device than the program",
+                        shape_phrase(node->shape).chars);
+        if (node->kind == &assign_kind && assigned[work->values[id].array])
+            return FAIL(error, GRAFT_INVALID, "an array of shape %s is assigned twice",
+                        shape_phrase(node->shape).chars);
+        assigned[work->values[id].array] |= node->kind == &assign_kind;
+    }
+    return true;
+}
+
+static bool isolate(compiler *work, node_list nodes)
+{
+    bool changed = false;
+    for (int i = 0; i < nodes.count; i++) {
+        changed |= !value_of(work, nodes.items[i])->alone;
+        value_of(work, nodes.items[i])->alone = true;
+    }
+    return changed;
+}
+
+/* Breaks up the commands that the device refuses. Returns one of them, or NULL. */
+static const graft_command *find_refused(compiler *work, graft_device *device, bool *changed)
+{
+    const graft_command *refused = NULL;
+    *changed = false;
+    for (int i = 0; i < work->commands.count; i++) {
+        if (device->backend->supports(device->handle, work->commands.items[i]))
+            continue;
+        refused = work->commands.items[i];
+        *changed |= isolate(work, work->groups.items[i].input);
+        *changed |= isolate(work, work->groups.items[i].output);
+    }
+    return refused;
+}
+
+static bool make_commands(compiler *work, graft_device *device, graft_error *error)
+{
+    for (;;) {
+        analyse(work);
+        fuse(work);
+        emit(work);
+        if (!check_arrays(work, device, error))
+            return false;
+        bool changed;
+        const graft_command *refused = find_refused(work, device, &changed);
+        if (!refused)
+            return true;
+        if (!changed)
+            return FAIL(error, GRAFT_UNSUPPORTED, "%s does not support the command \"%s\"",
+                        device->id, refused->label);
+    }
+}
+
+static bool compile(void *context)
+{
+    const compilation *job = context;
+    graft_program *program = job->program;
+    compiler work = {.memory = &program->memory,
+                     .graph = job->graph,
+                     .values = ARENA_NEW(&program->memory, value, job->graph->count)};
+    for (int id = 0; id < job->graph->count; id++)
+        work.values[id].alone = job->unfused;
+    if (!make_commands(&work, program->device, job->error))
+        return false;
+    schedule(&work);
+
+    const graft_host *host = &program->device->plugin->host.abi;
+    for (int i = 0; host->log && i < work.commands.count; i++) {
+        text description = {.memory = work.memory};
+        describe_command(&description, work.commands.items[i]);
+        host->log(host, text_string(&description));
+    }
+    program->storage = ARENA_NEW(work.memory, graft_backend_storage *, work.bindings.count);
+    program->arrays = work.bindings.items;
+    for (int i = 0; i < work.bindings.count; i++)
+        program->storage[i] = array_retain(program->arrays[i])->storage;
+    program->list =
+        (graft_command_list){.size = sizeof program->list,
+                             .command_count = work.commands.count,
+                             .array_count = work.array_bytes.count,
+                             .binding_count = work.bindings.count,
+                             .commands = (const graft_command *const *)work.commands.items,
+                             .array_bytes = work.array_bytes.items};
+    return true;
+}
+
+graft_program *graft_program_create(graft_device *device, const graft_graph *graph,
+                                    const graft_program_params *params, graft_error *error)
+{
+    if (!device_usable(device, error) || !graft_graph_check(graph, error))
+        return NULL;
+    graft_program *program = allocate(1, sizeof *program, error);
+    if (!program)
+        return NULL;
+    program->device = device_retain(device);
+    compilation job = {program, graph, params && params->unfused, error};
+    if (arena_guard(&program->memory, compile, &job, error)) {
+        if (!program->list.command_count)
+            return program;
+        program->created =
+            DEVICE_CALL(device, error, create_program, &program->list, &program->handle);
+        if (program->created)
+            return program;
+    }
+    graft_program_free(program);
+    return NULL;
+}
+
+void graft_program_free(graft_program *program)
+{
+    if (!program)
+        return;
+    if (program->created) {
+        graft_device_wait(program->device, NULL);
+        program->device->backend->destroy_program(program->device->handle, program->handle);
+    }
+    for (int i = 0; i < program->list.binding_count; i++)
+        graft_array_free(program->arrays[i]);
+    graft_device_free(program->device);
+    arena_free(&program->memory);
+    free(program);
+}
+
+bool graft_program_run(graft_program *program, uint64_t count, graft_error *error)
+{
+    if (!program)
+        return FAIL(error, GRAFT_INVALID, "there is no program");
+    graft_device *device = program->device;
+    return !program->created || !count ||
+           DEVICE_CALL(device, error, run, program->handle, program->storage, count,
+                       &device->latest);
+}
+
+static int find_binding(const graft_program *program, const graft_array *array)
+{
+    for (int i = 0; i < program->list.binding_count; i++)
+        if (program->arrays[i] == array)
+            return i;
+    return NONE;
+}
+
+bool graft_program_rebind(graft_program *program, graft_array *array, graft_array *replacement,
+                          graft_error *error)
+{
+    int index = program && replacement ? find_binding(program, array) : NONE;
+    if (index == NONE)
+        return FAIL(error, GRAFT_INVALID,
+                    "rebinding needs a program, an array that it uses, and a replacement");
+    if (replacement != array && find_binding(program, replacement) != NONE)
+        return FAIL(error, GRAFT_INVALID, "the program already uses the replacement array");
+    if (replacement->device != array->device || replacement->view.type != array->view.type ||
+        !shape_equal(replacement->view.shape, array->view.shape) ||
+        memcmp(replacement->view.strides, array->view.strides, sizeof array->view.strides) != 0)
+        return FAIL(error, GRAFT_INVALID,
+                    "the replacement differs in device, type, shape or layout");
+    program->arrays[index] = array_retain(replacement);
+    program->storage[index] = replacement->storage;
+    graft_array_free(array);
+    return true;
+}
+
+bool graft_program_profile(graft_program *program, graft_timing_callback *report, void *user,
+                           graft_error *error)
+{
+    if (!program || !report)
+        return FAIL(error, GRAFT_INVALID, "profiling needs a program and a callback");
+    graft_device *device = program->device;
+    if (!device->backend->timings)
+        return FAIL(error, GRAFT_UNSUPPORTED, "%s cannot time its stages", device->id);
+    return !program->created ||
+           DEVICE_CALL(device, error, timings, program->handle, program->storage, report, user);
+}

@@ -1,0 +1,102 @@
+/* The inside of a graph. */
+#ifndef GRAPH_NODE_H
+#define GRAPH_NODE_H
+
+#include "base/arena.h"
+#include "base/shape.h"
+#include "base/words.h"
+
+#include <graft/graph.h>
+
+typedef enum node_role {
+    NODE_INPUT,    /* an array */
+    NODE_CONSTANT, /* one value, in any shape */
+    NODE_RANGE,
+    NODE_VIEW,     /* other strides over inputs[0] */
+    NODE_SCALAR,   /* attributes.op on inputs of its own shape */
+    NODE_IDENTITY, /* inputs[0] again: a copy, an assignment, or a change of gradient rule */
+    NODE_GATHER,   /* inputs: the source, the indices */
+    NODE_COMMAND,  /* result attributes.slot of attributes.opcode */
+} node_role;
+
+/* What an operation is. Its definition stands beside the function that builds its nodes. */
+typedef struct node_kind {
+    const char *name;
+    node_role role;
+    /* The gradient for one input, given the node's own. NULL when none flows. */
+    graft_node *(*gradient)(graft_node *node, int input, graft_node *upstream);
+    /* Views only: turns a view of the input into one of the node; false if strides cannot. */
+    bool (*view)(const graft_node *node, graft_view *view);
+} node_kind;
+
+/* Hashed and compared as bytes, so it has no padding. */
+typedef struct node_attributes {
+    graft_array *array; /* read or assigned */
+    int64_t start, step;
+    int32_t axis, other_axis;
+    graft_op op;
+    graft_opcode opcode;
+    graft_reducer reducer;
+    int32_t slot;
+    uint32_t bits;
+    graft_window window;
+} node_attributes;
+
+struct graft_node {
+    graft_graph *graph;
+    const node_kind *kind;
+    graft_type type;
+    graft_shape shape;
+    int input_count;
+    graft_node *inputs[GRAFT_MAX_TERM_INPUTS];
+    node_attributes attributes;
+
+    int id; /* greater than its inputs' */
+    const char *label;
+    graft_node *next_in_bucket;
+};
+
+struct graft_graph {
+    arena memory;
+    graft_error error;
+    const char *label; /* given to new nodes, to name their commands */
+    graft_node **nodes;
+    graft_node **buckets;
+    int count, capacity;
+};
+
+extern const node_kind assign_kind;
+
+/* Returns the equal node if the graph has one, else a copy of the draft. The graph is that of the
+ * inputs unless the draft names it. */
+graft_node *node_add(graft_node draft);
+/* Records the graph's first error, and returns NULL. */
+graft_node *graph_fail(graft_graph *graph, const char *format, ...) PRINTF(2);
+graft_node *graph_fail_memory(graft_graph *graph);
+/* Resolves a negative axis. False, with the error recorded, if there is no such axis. */
+bool node_axis(const graft_node *node, const char *operation, int *axis);
+bool node_is_float(const graft_node *node, const char *operation);
+
+graft_node *node_filled(graft_graph *graph, graft_type type, graft_shape shape, double value);
+/* A constant of the same type and shape. */
+graft_node *node_like(const graft_node *node, double value);
+graft_node *node_copy(graft_node *x);
+/* x, with the gradient rule of `kind`, which sees `source` as input 1. */
+graft_node *node_with_rule(const node_kind *kind, graft_node *x, graft_node *source);
+
+/* 0, 1, 2, ... along one axis of the shape. */
+graft_node *node_positions(graft_graph *graph, graft_shape shape, int axis);
+/* The shape that both broadcast to. */
+bool shape_join(graft_shape a, graft_shape b, graft_shape *joined);
+/* Sums over the axes along which `shape` was broadcast. */
+graft_node *node_sum_to(graft_node *x, graft_shape shape);
+
+/* The node below a chain of views, and the chain applied to a view of that node. */
+const graft_node *view_source(const graft_node *node);
+bool view_follow(const graft_node *node, graft_view *view);
+/* Whether a node only adds or drops axes of size 1. */
+bool view_is_trivial(const graft_node *node);
+
+const char *op_name(graft_op op);
+
+#endif

@@ -1,0 +1,268 @@
+/* Operations that rearrange elements. */
+#include "graph/node.h"
+
+#include "plugin/device.h"
+
+#include <inttypes.h>
+
+const graft_node *view_source(const graft_node *node)
+{
+    while (node->kind->role == NODE_VIEW)
+        node = node->inputs[0];
+    return node;
+}
+
+bool view_follow(const graft_node *node, graft_view *view)
+{
+    if (node->kind->role != NODE_VIEW)
+        return true;
+    if (!view_follow(node->inputs[0], view) || !node->kind->view(node, view))
+        return false;
+    view->shape = node->shape;
+    return true;
+}
+
+static graft_node *add_view(const node_kind *kind, graft_node *x, graft_shape shape,
+                            node_attributes attributes)
+{
+    if (x->kind->role == NODE_CONSTANT) {
+        graft_node constant = *x;
+        constant.shape = shape;
+        return node_add(constant);
+    }
+    return node_add((graft_node){.kind = kind,
+                                 .type = x->type,
+                                 .shape = shape,
+                                 .input_count = 1,
+                                 .inputs = {x},
+                                 .attributes = attributes});
+}
+
+static bool reshape_view(const graft_node *node, graft_view *view)
+{
+    return view_reshape(view, node->shape);
+}
+
+static graft_node *reshape_gradient(graft_node *node, int input, graft_node *upstream)
+{
+    return graft_reshape(upstream, node->inputs[input]->shape);
+}
+
+static const node_kind reshape_kind = {"reshape", NODE_VIEW, reshape_gradient, reshape_view};
+
+graft_node *graft_reshape(graft_node *x, graft_shape shape)
+{
+    if (!x || x->graph->error.status || !shape_check(shape, &x->graph->error))
+        return NULL;
+    if (graft_shape_count(&shape) != graft_shape_count(&x->shape))
+        return graph_fail(x->graph, "cannot reshape %s to %s", shape_phrase(x->shape).chars,
+                          shape_phrase(shape).chars);
+    if (shape_equal(x->shape, shape))
+        return x;
+    /* The compiler can always lay a computed value out in row-major order. */
+    const graft_node *source = view_source(x);
+    graft_view view = source->kind->role == NODE_INPUT
+                          ? source->attributes.array->view
+                          : view_dense(source->shape, source->type, GRAFT_ROW_MAJOR);
+    if (!view_follow(x, &view) || !view_reshape(&view, shape))
+        x = node_copy(x);
+    return x ? add_view(&reshape_kind, x, shape, (node_attributes){0}) : NULL;
+}
+
+static void swap(int64_t *values, int a, int b)
+{
+    int64_t kept = values[a];
+    values[a] = values[b];
+    values[b] = kept;
+}
+
+static bool transpose_view(const graft_node *node, graft_view *view)
+{
+    swap(view->strides, node->attributes.axis, node->attributes.other_axis);
+    return true;
+}
+
+/* A transposed product is the product of the transposes. In that form a weight's gradient has the
+ * weight's own shape, and its update can fuse with it. */
+static graft_node *transpose_gradient(graft_node *node, int input, graft_node *upstream)
+{
+    (void)input;
+    int a = node->attributes.axis;
+    int b = node->attributes.other_axis;
+    if (upstream->attributes.opcode == GRAFT_COMMAND_MATMUL && a == node->shape.rank - 2)
+        return graft_matmul(graft_transpose(upstream->inputs[1], a, b),
+                            graft_transpose(upstream->inputs[0], a, b));
+    return graft_transpose(upstream, a, b);
+}
+
+graft_node *graft_transpose(graft_node *x, int axis_a, int axis_b)
+{
+    static const node_kind kind = {"transpose", NODE_VIEW, transpose_gradient, transpose_view};
+    if (!x || !node_axis(x, kind.name, &axis_a) || !node_axis(x, kind.name, &axis_b))
+        return NULL;
+    node_attributes axes = {.axis = axis_a < axis_b ? axis_a : axis_b,
+                            .other_axis = axis_a < axis_b ? axis_b : axis_a};
+    if (axis_a == axis_b)
+        return x;
+    if (x->kind == &kind && x->attributes.axis == axes.axis &&
+        x->attributes.other_axis == axes.other_axis)
+        return x->inputs[0];
+    graft_shape shape = x->shape;
+    swap(shape.sizes, axis_a, axis_b);
+    return add_view(&kind, x, shape, axes);
+}
+
+bool shape_join(graft_shape a, graft_shape b, graft_shape *joined)
+{
+    graft_shape longer = a.rank > b.rank ? a : b;
+    graft_shape shorter = a.rank > b.rank ? b : a;
+    for (int axis = 0; axis < shorter.rank; axis++) {
+        int64_t *size = &longer.sizes[longer.rank - shorter.rank + axis];
+        if (*size == 1)
+            *size = shorter.sizes[axis];
+        else if (shorter.sizes[axis] != 1 && shorter.sizes[axis] != *size)
+            return false;
+    }
+    *joined = longer;
+    return true;
+}
+
+static bool broadcast_view(const graft_node *node, graft_view *view)
+{
+    int added = node->shape.rank - view->shape.rank;
+    for (int axis = node->shape.rank - 1; axis >= 0; axis--) {
+        bool repeats = axis < added || view->shape.sizes[axis - added] == 1;
+        view->strides[axis] = repeats ? 0 : view->strides[axis - added];
+    }
+    return true;
+}
+
+static graft_node *broadcast_gradient(graft_node *node, int input, graft_node *upstream)
+{
+    return node_sum_to(upstream, node->inputs[input]->shape);
+}
+
+static const node_kind broadcast_kind = {"broadcast", NODE_VIEW, broadcast_gradient,
+                                         broadcast_view};
+
+graft_node *graft_broadcast(graft_node *x, graft_shape shape)
+{
+    graft_shape joined;
+    if (!x || x->graph->error.status || !shape_check(shape, &x->graph->error))
+        return NULL;
+    if (!shape_join(x->shape, shape, &joined) || !shape_equal(joined, shape))
+        return graph_fail(x->graph, "cannot broadcast %s to %s", shape_phrase(x->shape).chars,
+                          shape_phrase(shape).chars);
+    return shape_equal(x->shape, shape) ? x
+                                        : add_view(&broadcast_kind, x, shape, (node_attributes){0});
+}
+
+bool view_is_trivial(const graft_node *node)
+{
+    return (node->kind == &reshape_kind || node->kind == &broadcast_kind) &&
+           shape_equal(shape_squeeze(node->shape), shape_squeeze(node->inputs[0]->shape));
+}
+
+/* The shape with size 1 everywhere but along one axis. */
+static graft_shape line_shape(graft_shape shape, int axis)
+{
+    for (int other = 0; other < shape.rank; other++)
+        if (other != axis)
+            shape.sizes[other] = 1;
+    return shape;
+}
+
+graft_node *node_positions(graft_graph *graph, graft_shape shape, int axis)
+{
+    return graft_broadcast(graft_range(graph, line_shape(shape, axis)), shape);
+}
+
+static bool slice_view(const graft_node *node, graft_view *view)
+{
+    view->offset += node->attributes.start * view->strides[node->attributes.axis];
+    view->strides[node->attributes.axis] *= node->attributes.step;
+    return true;
+}
+
+/* Each run of `step` elements takes one of the slice's, at its start; the runs are then shifted
+ * into place. */
+static graft_node *slice_gradient(graft_node *node, int input, graft_node *upstream)
+{
+    graft_graph *graph = node->graph;
+    int axis = node->attributes.axis;
+    int64_t count = node->shape.sizes[axis];
+    graft_shape line = line_shape(node->inputs[input]->shape, axis);
+    graft_shape runs = GRAFT_SHAPE(count, node->attributes.step);
+    graft_shape flat = line;
+    flat.sizes[axis] = count * node->attributes.step;
+
+    graft_node *place = graft_shift(graft_range(graph, line), (double)-node->attributes.start);
+    graft_node *run =
+        graft_gather(graft_reshape(node_positions(graph, runs, 0), flat), axis, place);
+    graft_node *taken = graft_equal(graft_scale(run, (double)node->attributes.step), place);
+    return graft_select(taken, graft_gather(upstream, axis, run),
+                        graft_constant(graph, GRAFT_FLOAT32, 0));
+}
+
+graft_node *graft_slice(graft_node *x, int axis, int64_t start, int64_t stop, int64_t step)
+{
+    static const node_kind kind = {"slice", NODE_VIEW, slice_gradient, slice_view};
+    if (!x || !node_axis(x, kind.name, &axis))
+        return NULL;
+    if (start < 0 || stop < start || stop > x->shape.sizes[axis] || step < 1)
+        return graph_fail(x->graph,
+                          "cannot slice %" PRId64 ":%" PRId64 ":%" PRId64 " from axis %d of %s",
+                          start, stop, step, axis, shape_phrase(x->shape).chars);
+    step = min64(step, max64(stop - start, 1));
+    graft_shape shape = x->shape;
+    shape.sizes[axis] = divide_up(stop - start, step);
+    if (shape_equal(shape, x->shape))
+        return x;
+    return add_view(&kind, x, shape, (node_attributes){.axis = axis, .start = start, .step = step});
+}
+
+/* Every source position looks at every index: a fixed order of summation, at the price of
+ * (positions x indices) work. */
+static graft_node *gather_gradient(graft_node *node, int input, graft_node *upstream)
+{
+    graft_shape source = node->inputs[input]->shape;
+    int axis = node->attributes.axis;
+    int64_t before = 1;
+    int64_t after = 1;
+    for (int other = 0; other < source.rank; other++)
+        *(other < axis ? &before : &after) *= other == axis ? 1 : source.sizes[other];
+    graft_shape taken = GRAFT_SHAPE(before, 1, node->shape.sizes[axis], after);
+    graft_node *indices = graft_reshape(node->inputs[1], taken);
+    indices = graft_apply(GRAFT_OP_MAXIMUM, indices, node_like(indices, 0), NULL);
+    indices = graft_apply(GRAFT_OP_MINIMUM, indices,
+                          node_like(indices, (double)source.sizes[axis] - 1), NULL);
+    graft_node *hit =
+        graft_equal(indices, graft_range(node->graph, GRAFT_SHAPE(source.sizes[axis], 1, 1)));
+    graft_node *shares = graft_select(hit, graft_reshape(upstream, taken),
+                                      graft_constant(node->graph, GRAFT_FLOAT32, 0));
+    return graft_reshape(graft_reduce(shares, GRAFT_REDUCE_SUM, 1 << 2), source);
+}
+
+graft_node *graft_gather(graft_node *x, int axis, graft_node *indices)
+{
+    static const node_kind kind = {"gather", NODE_GATHER, gather_gradient, NULL};
+    if (!x || !indices || !node_axis(x, kind.name, &axis))
+        return NULL;
+    graft_shape shape = x->shape;
+    shape.sizes[axis] = 1;
+    if (indices->type != GRAFT_INT32 || indices->shape.rank != shape.rank ||
+        !shape_join(shape, indices->shape, &shape) || !x->shape.sizes[axis] ||
+        x->shape.sizes[axis] > INT32_MAX)
+        return graph_fail(x->graph, "cannot gather along axis %d of %s with %s indices of shape %s",
+                          axis, shape_phrase(x->shape).chars, type_name(indices->type),
+                          shape_phrase(indices->shape).chars);
+    graft_shape source = shape;
+    source.sizes[axis] = x->shape.sizes[axis];
+    return node_add(
+        (graft_node){.kind = &kind,
+                     .type = x->type,
+                     .shape = shape,
+                     .input_count = 2,
+                     .inputs = {graft_broadcast(x, source), graft_broadcast(indices, shape)},
+                     .attributes.axis = axis});
+}
