@@ -1,0 +1,104 @@
+/* Times the training step. */
+#include "train/trainer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { ROUNDS = 5, MOST_STAGES = 4096 };
+
+static int by_value(const void *first, const void *second)
+{
+    double a = *(const double *)first;
+    double b = *(const double *)second;
+    return (a > b) - (a < b);
+}
+
+static double median(double *rounds)
+{
+    qsort(rounds, ROUNDS, sizeof *rounds, by_value);
+    return rounds[ROUNDS / 2];
+}
+
+/* Epoch after epoch of whole batches. Only the reshuffling between them is left out. */
+static bool time_steps(trainer *run, int64_t steps, double *seconds, graft_error *error)
+{
+    int64_t epoch_steps = data_count(run->data) / run->whole.batch;
+    *seconds = 0;
+    for (int64_t done = 0; done < steps; done += epoch_steps) {
+        if (!trainer_rewind(run, done / epoch_steps, error))
+            return false;
+        double start = clock_seconds();
+        if (!graft_program_run(run->whole.program, (uint64_t)min64(epoch_steps, steps - done),
+                               error) ||
+            !graft_device_wait(run->device, error))
+            return false;
+        *seconds += clock_seconds() - start;
+    }
+    return true;
+}
+
+static bool time_step(trainer *run, double budget, double *step_seconds, graft_error *error)
+{
+    int64_t steps = 1;
+    double seconds;
+    if (!time_steps(run, 1, &seconds, error))
+        return false;
+    while (seconds < budget / (ROUNDS + 2) / 1.5) {
+        steps = (int64_t)((double)steps * (seconds * 64 < budget ? 8 : 2));
+        if (!time_steps(run, steps, &seconds, error))
+            return false;
+    }
+    double rounds[ROUNDS];
+    for (int round = 0; round < ROUNDS; round++)
+        if (!time_steps(run, steps, &rounds[round], error))
+            return false;
+    *step_seconds = median(rounds) / (double)steps;
+    return true;
+}
+
+typedef struct profile {
+    int round, count;
+    struct {
+        char label[256];
+        double rounds[ROUNDS];
+    } stages[MOST_STAGES];
+} profile;
+
+static void record_stage(void *user, const char *label, double seconds)
+{
+    profile *times = user;
+    int stage = (int)min64(times->count++, MOST_STAGES - 1);
+    snprintf(times->stages[stage].label, sizeof times->stages[stage].label, "%s",
+             times->count > MOST_STAGES ? "all later stages" : label);
+    times->stages[stage].rounds[times->round] += seconds;
+}
+
+static bool report_stages(trainer *run, const graft_bench_params *bench, graft_error *error)
+{
+    profile *times = allocate(1, sizeof *times, error);
+    bool done = times && trainer_rewind(run, 0, error);
+    for (; done && times->round < ROUNDS; times->round++) {
+        times->count = 0;
+        done = graft_program_profile(run->whole.program, record_stage, times, error);
+    }
+    for (int i = 0; done && i < min64(times->count, MOST_STAGES); i++)
+        bench->profile(bench->profile_user, times->stages[i].label,
+                       median(times->stages[i].rounds));
+    free(times);
+    return done;
+}
+
+bool graft_train_bench(graft_device *device, const graft_model *model, const graft_data *data,
+                       const graft_train_params *params, const graft_bench_params *bench,
+                       double *step_seconds, graft_error *error)
+{
+    if (!step_seconds)
+        return FAIL(error, GRAFT_INVALID, "there is no place for the time");
+    trainer run;
+    bool done =
+        trainer_prepare(&run, device, model, data, params, error) &&
+        time_step(&run, bench && bench->seconds > 0 ? bench->seconds : 1, step_seconds, error) &&
+        (!bench || !bench->profile || report_stages(&run, bench, error));
+    trainer_free(&run);
+    return done;
+}

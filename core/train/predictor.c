@@ -1,0 +1,261 @@
+#include "train/predictor.h"
+
+#include "plugin/device.h"
+
+#include <graft/program.h>
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { LARGEST_BATCH = 256, LARGEST_BATCH_VALUES = 1 << 20 };
+
+/* The arrays that a batch passes through: the first two are written, the rest read. */
+enum { INPUTS, TARGETS, OUTPUTS, PROBABILITIES, LABELS, LOSSES, PORTS };
+
+/* Decides the program. Compared as bytes. */
+typedef struct request {
+    int32_t batch;
+    graft_type types[PORTS]; /* 0 for an unused port */
+} request;
+
+struct predictor {
+    const model_state *state;
+    request wanted;
+    graft_array *ports[PORTS];
+    graft_program *program;
+    char *padded; /* a whole batch of any port, for the short last one */
+};
+
+static request make_request(const graft_data *data)
+{
+    int64_t most =
+        max64(1, min64(LARGEST_BATCH, LARGEST_BATCH_VALUES / column_width(&data->inputs)));
+    return (request){(int32_t)min64(data_count(data), most), {[INPUTS] = data->inputs.tensor.type}};
+}
+
+static request evaluation_request(const model_state *state, const graft_data *data)
+{
+    request wanted = make_request(data);
+    wanted.types[TARGETS] = data->targets.tensor.type;
+    wanted.types[LOSSES] = GRAFT_FLOAT32;
+    wanted.types[LABELS] = state->info.classifies ? GRAFT_INT32 : 0;
+    return wanted;
+}
+
+void predictor_free(predictor *runner)
+{
+    if (!runner)
+        return;
+    graft_program_free(runner->program);
+    for (int i = 0; i < PORTS; i++)
+        graft_array_free(runner->ports[i]);
+    free(runner->padded);
+    free(runner);
+}
+
+static bool create_ports(predictor *runner, graft_device *device, graft_error *error)
+{
+    const graft_model_info *info = &runner->state->info;
+    int64_t outputs = graft_shape_count(&info->output);
+    const int64_t widths[PORTS] = {
+        graft_shape_count(&info->input), info->classifies ? 1 : outputs, outputs, outputs, 1, 1};
+    for (int i = 0; i < PORTS; i++) {
+        graft_array_params params = {.shape = GRAFT_SHAPE(runner->wanted.batch, widths[i]),
+                                     .type = runner->wanted.types[i]};
+        runner->ports[i] = params.type ? graft_array_create(device, &params, error) : NULL;
+        if (params.type && !runner->ports[i])
+            return false;
+    }
+    runner->padded = allocate((size_t)(runner->wanted.batch * max64(widths[INPUTS], outputs)),
+                              sizeof(float), error);
+    return runner->padded;
+}
+
+static void build_graph(const predictor *runner, network *net)
+{
+    const model_state *state = runner->state;
+    graft_array *const *ports = runner->ports;
+    forward_pass pass = state_forward(state, net, graft_input(net->graph, ports[INPUTS]));
+    bool logits = state->loss->takes_logits;
+    if (ports[OUTPUTS])
+        graft_assign(ports[OUTPUTS], pass.outputs);
+    if (ports[PROBABILITIES])
+        graft_assign(ports[PROBABILITIES], logits ? graft_softmax(pass.logits, 1) : pass.outputs);
+    if (ports[LABELS])
+        graft_assign(ports[LABELS], graft_reduce(pass.logits, GRAFT_REDUCE_ARGMAX, 1 << 1));
+    if (ports[LOSSES])
+        graft_assign(ports[LOSSES],
+                     state_losses(state, pass, graft_input(net->graph, ports[TARGETS])));
+}
+
+static predictor *predictor_create(graft_device *device, const model_state *state,
+                                   graft_array *const *weights, request wanted, graft_error *error)
+{
+    predictor *runner = allocate(1, sizeof *runner, error);
+    network net = {.graph = graft_graph_create(error), .arrays = weights};
+    if (runner)
+        *runner = (predictor){.state = state, .wanted = wanted};
+    if (runner && net.graph && create_ports(runner, device, error)) {
+        build_graph(runner, &net);
+        runner->program = graft_program_create(device, net.graph, NULL, error);
+    }
+    graft_graph_free(net.graph);
+    if (runner && runner->program)
+        return runner;
+    predictor_free(runner);
+    return NULL;
+}
+
+predictor *evaluator_create(graft_device *device, const model_state *state,
+                            graft_array *const *weights, const graft_data *data, graft_error *error)
+{
+    return predictor_create(device, state, weights, evaluation_request(state, data), error);
+}
+
+/* Samples do not affect each other here, so the last batch is padded rather than compiled anew. */
+static bool copy_port(predictor *runner, int port, char *host, int64_t first, int64_t count,
+                      graft_error *error)
+{
+    graft_array *array = runner->ports[port];
+    if (!array)
+        return true;
+    size_t row = array->bytes / (size_t)runner->wanted.batch;
+    bool whole = count == runner->wanted.batch;
+    host += (size_t)first * row;
+    if (port <= TARGETS) {
+        if (!whole)
+            memcpy(memset(runner->padded, 0, array->bytes), host, (size_t)count * row);
+        return graft_array_write(array, whole ? host : runner->padded, array->bytes, error);
+    }
+    if (!graft_array_read(array, whole ? host : runner->padded, array->bytes, error))
+        return false;
+    if (!whole)
+        memcpy(host, runner->padded, (size_t)count * row);
+    return true;
+}
+
+static bool predictor_run(predictor *runner, const graft_data *data, void **host,
+                          graft_error *error)
+{
+    host[INPUTS] = (void *)data->inputs.tensor.values;
+    host[TARGETS] = (void *)data->targets.tensor.values;
+    for (int64_t first = 0; first < data_count(data); first += runner->wanted.batch) {
+        int64_t count = min64(runner->wanted.batch, data_count(data) - first);
+        for (int port = 0; port < PORTS; port++)
+            if ((port == OUTPUTS && !graft_program_run(runner->program, 1, error)) ||
+                !copy_port(runner, port, host[port], first, count, error))
+                return false;
+    }
+    return true;
+}
+
+static void score(const graft_model_info *info, const graft_data *data, const float *losses,
+                  const int32_t *labels, graft_evaluation *evaluation, int64_t *confusion)
+{
+    int64_t classes = info->classifies ? graft_shape_count(&info->output) : 0;
+    if (confusion)
+        memset(confusion, 0, (size_t)(classes * classes) * sizeof *confusion);
+    double loss = 0;
+    double right = 0;
+    for (int64_t row = 0; row < data_count(data); row++) {
+        loss += (double)losses[row];
+        if (classes)
+            right += labels[row] == column_integer(&data->targets, row);
+        if (classes && confusion)
+            confusion[column_integer(&data->targets, row) * classes +
+                      max64(0, min64(labels[row], classes - 1))]++;
+    }
+    double count = (double)data_count(data);
+    *evaluation = (graft_evaluation){loss / count, classes ? right / count : (double)NAN};
+}
+
+bool evaluator_run(predictor *runner, const graft_data *data, graft_evaluation *evaluation,
+                   int64_t *confusion, graft_error *error)
+{
+    void *host[PORTS] = {[LABELS] = allocate((size_t)data_count(data), sizeof(int32_t), error),
+                         [LOSSES] = allocate((size_t)data_count(data), sizeof(float), error)};
+    bool done = host[LABELS] && host[LOSSES] && predictor_run(runner, data, host, error);
+    if (done)
+        score(&runner->state->info, data, host[LOSSES], host[LABELS], evaluation, confusion);
+    free(host[LABELS]);
+    free(host[LOSSES]);
+    return done;
+}
+
+/* What a model keeps on the device that it last ran on. */
+typedef struct residence {
+    graft_device *device;
+    graft_array **weights;
+    int weight_count;
+    predictor *runner;
+} residence;
+
+static void evict(void *resident)
+{
+    residence *home = resident;
+    predictor_free(home->runner);
+    arrays_free(home->weights, home->weight_count);
+    graft_device_free(home->device);
+    free(home);
+}
+
+static predictor *resident_predictor(graft_device *device, graft_model *model, request wanted,
+                                     graft_error *error)
+{
+    residence *home = model->resident;
+    if (home && home->device != device) {
+        evict(home);
+        home = model->resident = NULL;
+    }
+    if (!home) {
+        home = model->resident = allocate(1, sizeof *home, error);
+        if (!home)
+            return NULL;
+        *home = (residence){.device = device_retain(device),
+                            .weight_count = model->state->parameters.count};
+        model->evict = evict;
+    }
+    if (!home->weights)
+        home->weights = state_upload(model->state, model->state, device, error);
+    if (home->weights &&
+        (!home->runner || memcmp(&home->runner->wanted, &wanted, sizeof wanted) != 0)) {
+        predictor_free(home->runner);
+        home->runner = predictor_create(device, model->state, home->weights, wanted, error);
+    }
+    return home->runner;
+}
+
+static bool check_call(graft_device *device, const graft_model *model, const graft_data *data,
+                       const void *out, graft_error *error)
+{
+    if (!model || !model->state || !data || !out)
+        return FAIL(error, GRAFT_INVALID,
+                    "this needs a trained or loaded model, data, and a place for the results");
+    return device_usable(device, error) && data_check_inputs(data, &model->state->info, error);
+}
+
+bool graft_predict(graft_device *device, graft_model *model, const graft_data *data,
+                   const graft_predictions *predictions, graft_error *error)
+{
+    if (!check_call(device, model, data, predictions, error))
+        return false;
+    void *host[PORTS] = {[OUTPUTS] = predictions->outputs,
+                         [PROBABILITIES] = predictions->probabilities,
+                         [LABELS] = predictions->labels};
+    request wanted = make_request(data);
+    for (int port = OUTPUTS; port <= LABELS; port++)
+        wanted.types[port] = !host[port] ? 0 : port == LABELS ? GRAFT_INT32 : GRAFT_FLOAT32;
+    predictor *runner = resident_predictor(device, model, wanted, error);
+    return runner && predictor_run(runner, data, host, error);
+}
+
+bool graft_evaluate(graft_device *device, graft_model *model, const graft_data *data,
+                    graft_evaluation *evaluation, int64_t *confusion, graft_error *error)
+{
+    if (!check_call(device, model, data, evaluation, error) ||
+        !data_check_targets(data, &model->state->info, error))
+        return false;
+    predictor *runner =
+        resident_predictor(device, model, evaluation_request(model->state, data), error);
+    return runner && evaluator_run(runner, data, evaluation, confusion, error);
+}
