@@ -1,0 +1,157 @@
+/* A nest's axes. */
+#include "common/nest.h"
+
+#include <stdlib.h>
+
+int64_t nest_count(const nest *loops, axis_role role)
+{
+    int64_t count = 1;
+    for (int axis = 0; axis < loops->rank; axis++)
+        count *= loops->roles[axis] == role ? loops->sizes[axis] : 1;
+    return count;
+}
+
+void access_span(const nest *loops, const nest_access *access, int first_axis, int64_t *least,
+                 int64_t *greatest)
+{
+    *least = access->offset;
+    *greatest = access->offset + max64(access->choices - 1, 0) * access->choice_stride;
+    for (int axis = first_axis; axis < loops->rank; axis++)
+        *(access->strides[axis] < 0 ? least : greatest) +=
+            (loops->sizes[axis] - 1) * access->strides[axis];
+}
+
+static void swap(int64_t *values, int a, int b)
+{
+    int64_t kept = values[a];
+    values[a] = values[b];
+    values[b] = kept;
+}
+
+void nest_swap_axes(nest *loops, int a, int b)
+{
+    axis_role role = loops->roles[a];
+    loops->roles[a] = loops->roles[b];
+    loops->roles[b] = role;
+    swap(loops->sizes, a, b);
+    for (int i = 0; i < loops->accesses.count; i++)
+        swap(loops->accesses.items[i].strides, a, b);
+}
+
+static void remove_axis(nest *loops, int axis)
+{
+    for (loops->rank--; axis < loops->rank; axis++)
+        nest_swap_axes(loops, axis, axis + 1);
+}
+
+static void insert_axis(nest *loops, int axis, axis_role role)
+{
+    loops->sizes[loops->rank] = 1;
+    loops->roles[loops->rank] = role;
+    for (int i = 0; i < loops->accesses.count; i++)
+        loops->accesses.items[i].strides[loops->rank] = 0;
+    for (int at = loops->rank++; at > axis; at--)
+        nest_swap_axes(loops, at, at - 1);
+}
+
+/* The access that moves the most memory; the loops follow its order. */
+static const nest_access *main_access(const nest *loops)
+{
+    const nest_access *best = loops->accesses.items;
+    int64_t most = 0;
+    for (int i = 0; i < loops->accesses.count && !loops->product; i++) {
+        const nest_access *access = &loops->accesses.items[i];
+        int64_t touched = 1;
+        for (int axis = 0; axis < loops->rank; axis++)
+            touched *= access->strides[axis] || access->choices ? loops->sizes[axis] : 1;
+        if (access->array != GRAFT_NO_ARRAY && touched + access->written > most) {
+            most = touched + access->written;
+            best = access;
+        }
+    }
+    return best;
+}
+
+/* An axis that the access ignores goes outermost. */
+static int64_t reach(const nest_access *access, int axis)
+{
+    return access->strides[axis] ? llabs(access->strides[axis]) : INT64_MAX;
+}
+
+static void sort_axes(nest *loops, const nest_access *lead)
+{
+    for (int sorted = 1; sorted < loops->rank; sorted++) {
+        for (int axis = sorted; axis > 0; axis--) {
+            bool in_order = loops->roles[axis - 1] == loops->roles[axis]
+                                ? reach(lead, axis - 1) >= reach(lead, axis)
+                                : loops->roles[axis - 1] < loops->roles[axis];
+            if (in_order)
+                break;
+            nest_swap_axes(loops, axis - 1, axis);
+        }
+    }
+}
+
+static void merge_axes(nest *loops)
+{
+    for (int inner = loops->rank - 1; inner > 0; inner--) {
+        bool even = loops->roles[inner - 1] == loops->roles[inner];
+        for (int i = 0; even && i < loops->accesses.count; i++) {
+            const int64_t *strides = loops->accesses.items[i].strides;
+            even = strides[inner - 1] == strides[inner] * loops->sizes[inner];
+        }
+        if (even) {
+            loops->sizes[inner] *= loops->sizes[inner - 1];
+            remove_axis(loops, inner - 1);
+        }
+    }
+}
+
+static void drop_idle_guards(nest *loops)
+{
+    int kept = 0;
+    for (int i = 0; i < loops->guard_count; i++) {
+        nest_access *access = &loops->accesses.items[loops->guards[i].access];
+        int64_t least;
+        int64_t greatest;
+        access_span(loops, access, 0, &least, &greatest);
+        if (least < 0 || greatest >= loops->guards[i].limit)
+            loops->guards[kept++] = loops->guards[i];
+        else
+            memset(access->strides, 0, sizeof access->strides); /* lest it keep axes apart */
+    }
+    loops->guard_count = kept;
+}
+
+void nest_tidy(nest *loops)
+{
+    drop_idle_guards(loops);
+    for (int axis = loops->rank - 1; axis >= 0; axis--) {
+        if (!loops->product && loops->roles[axis] != AXIS_SUM)
+            loops->roles[axis] = AXIS_ROW;
+        if (loops->sizes[axis] == 1)
+            remove_axis(loops, axis);
+    }
+    const nest_access *lead = main_access(loops);
+    sort_axes(loops, lead);
+    merge_axes(loops);
+
+    int kept = 0;
+    while (kept < loops->rank && loops->roles[kept] != AXIS_SUM)
+        kept++;
+    if (!loops->product && kept)
+        loops->roles[kept - 1] = AXIS_COLUMN;
+    loops->sum_is_inner =
+        kept < loops->rank && (!kept || reach(lead, loops->rank - 1) < reach(lead, kept - 1));
+
+    int axis = 0;
+    for (axis_role role = 0; role < AXIS_ROLES; role++) {
+        loops->first[role] = axis;
+        if (role != AXIS_BATCH && (axis == loops->rank || loops->roles[axis] != role))
+            insert_axis(loops, axis, role);
+        while (axis < loops->rank && loops->roles[axis] == role)
+            axis++;
+    }
+    loops->first[AXIS_ROLES] = axis;
+    loops->piece_length = nest_count(loops, AXIS_SUM);
+}

@@ -1,0 +1,131 @@
+/* Loop nests: the one form to which the cpu and GPU plugins lower every command.
+ *
+ * Every address is linear in the loop counters. A convolution is then a matrix product whose rows
+ * and sum have several axes, and pooling is a reduction; so a plugin needs only two kernels.
+ * Everything here runs under arena_guard. */
+#ifndef COMMON_NEST_H
+#define COMMON_NEST_H
+
+#include "base/arena.h"
+#include "base/words.h"
+
+enum { NEST_RANK = 16, MOST_GUARDS = 2 * GRAFT_WINDOW_RANK, MOST_FOLDS = 2 * GRAFT_MAX_REDUCTIONS };
+
+/* A tidy nest has its axes in this order: one PIECE, any BATCH, one or more ROW, one COLUMN and one
+ * or more SUM axes. Piece p sums `piece_length` terms, from p * piece_length on. */
+typedef enum axis_role {
+    AXIS_PIECE,
+    AXIS_BATCH,
+    AXIS_ROW,
+    AXIS_COLUMN,
+    AXIS_SUM,
+    AXIS_ROLES
+} axis_role;
+
+/* A graft_view over the nest's axes. Terms and stores name accesses where they named views. */
+typedef struct nest_access {
+    int array;
+    graft_type type;
+    bool written;
+    int64_t offset, strides[NEST_RANK];
+    int64_t choices, choice_stride;
+} nest_access;
+
+typedef struct formula {
+    LIST(graft_term) terms;
+    LIST(graft_store) stores;
+} formula;
+
+typedef struct fold {
+    graft_reducer reducer;
+    int term;
+    int position; /* argmax only: the term to give for the winner */
+} fold;
+
+/* The left operand reads as zero unless 0 <= the access's element number < limit. */
+typedef struct guard {
+    int access;
+    int64_t limit;
+    int64_t operand_strides[2]; /* how far one unit of it moves each operand */
+} guard;
+
+enum { LEFT, RIGHT }; /* a product's first two accesses */
+
+typedef struct nest {
+    const char *label;
+    int rank;
+    int64_t sizes[NEST_RANK];
+    axis_role roles[NEST_RANK];
+    int first[AXIS_ROLES + 1]; /* the first axis of each role, once tidy */
+    int64_t piece_length;
+    LIST(nest_access) accesses;
+
+    bool product; /* result 0 is the sum of left * right */
+    int guard_count;
+    guard guards[MOST_GUARDS];
+
+    int fold_count; /* otherwise the results are folds of `input`; a map has none */
+    fold folds[MOST_FOLDS];
+    bool sum_is_inner; /* memory is most contiguous along the last SUM axis */
+    formula input, output;
+
+    int wave;   /* nests of one wave may run together */
+    void *plan; /* the plugin's own */
+} nest;
+
+typedef struct nest_list {
+    arena *memory;
+    LIST(nest *) nests;
+    LIST(uint64_t) array_bytes; /* the command list's arrays, then those of split sums */
+    int binding_count;
+    int wave_count;
+} nest_list;
+
+/* Whether nest_lower can express the command. */
+bool nest_supports(const graft_command *command);
+/* Lowers every command, and calls `choose` on each nest. It may rewrite or split the nest, and adds
+ * what it makes of it to the list. */
+void nest_lower(nest_list *out, arena *memory, const graft_command_list *list,
+                void (*choose)(void *user, nest_list *out, nest *loops), void *user);
+
+/* The iterations of all axes of a role. */
+int64_t nest_count(const nest *loops, axis_role role);
+static inline int nest_last(const nest *loops, axis_role role)
+{
+    return loops->first[role + 1] - 1;
+}
+/* The least and greatest element numbers reached along the axes from `first_axis` on. */
+void access_span(const nest *loops, const nest_access *access, int first_axis, int64_t *least,
+                 int64_t *greatest);
+
+/* Sorts, merges and drops axes, and drops guards that always hold. */
+void nest_tidy(nest *loops);
+void nest_swap_axes(nest *loops, int a, int b);
+/* Turns a product into a reduction, for shapes too thin for tiles. */
+void nest_unfold_product(arena *memory, nest *loops);
+/* Cuts the sum into pieces whose results go to a new array, and returns the nest that finishes
+ * them. The order of summation depends only on `piece_length`. */
+nest *nest_split(nest_list *list, nest *loops, int64_t piece_length);
+
+/* Formula building, for the lowering. Each returns a term's index. */
+int formula_add(arena *memory, formula *code, graft_op op, graft_type type, int a, int b, int c);
+int formula_leaf(arena *memory, formula *code, graft_op op, graft_type type, int slot,
+                 uint32_t bits);
+/* An operand's element, from a safe address even where a guard fails. */
+int nest_load_operand(arena *memory, nest *loops, int operand);
+/* `value` where all guards hold, else `otherwise`. */
+int nest_guarded(arena *memory, nest *loops, int value, float otherwise);
+/* Ends a rewrite: drops the guards and unused accesses, and makes a one-term sum a map. */
+void nest_settle(arena *memory, nest *loops);
+
+/* Puts each nest in the first wave that its reads and writes allow, and sorts by wave. */
+void nest_schedule(nest_list *list);
+void nest_sort_by_wave(nest_list *list);
+/* The labels of a wave's nests, as far as they fit. */
+phrase nest_wave_label(const nest_list *list, int wave);
+/* Gives each virtual array an offset. Memory is reused only from one wave to a later one, so reuse
+ * never adds a barrier. */
+bool nest_place_arrays(const nest_list *list, const graft_host *host, uint64_t alignment,
+                       uint64_t page, uint64_t *offsets, uint64_t *total, graft_error *error);
+
+#endif

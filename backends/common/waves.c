@@ -1,0 +1,85 @@
+/* Barriers and memory: a barrier stands only between waves. */
+#include "common/nest.h"
+
+#include <stdio.h>
+
+void nest_sort_by_wave(nest_list *list)
+{
+    int *starts = ARENA_NEW(list->memory, int, list->wave_count + 1);
+    nest **unsorted =
+        arena_copy(list->memory, list->nests.items, (size_t)list->nests.count * sizeof(nest *));
+    for (int i = 0; i < list->nests.count; i++)
+        starts[unsorted[i]->wave + 1]++;
+    for (int wave = 0; wave < list->wave_count; wave++)
+        starts[wave + 1] += starts[wave];
+    for (int i = 0; i < list->nests.count; i++)
+        list->nests.items[starts[unsorted[i]->wave]++] = unsorted[i];
+}
+
+/* Only one command writes an array, and its nests write different elements; so writes need no
+ * order among themselves. */
+void nest_schedule(nest_list *list)
+{
+    int *readable = ARENA_NEW(list->memory, int, list->array_bytes.count);
+    int *writable = ARENA_NEW(list->memory, int, list->array_bytes.count);
+    list->wave_count = 0;
+    for (int index = 0; index < list->nests.count; index++) {
+        nest *loops = list->nests.items[index];
+        const nest_access *accesses = loops->accesses.items;
+        loops->wave = 0;
+        for (int i = 0; i < loops->accesses.count; i++)
+            if (accesses[i].array != GRAFT_NO_ARRAY)
+                loops->wave = (int)max64(
+                    loops->wave, (accesses[i].written ? writable : readable)[accesses[i].array]);
+        for (int i = 0; i < loops->accesses.count; i++) {
+            if (accesses[i].array == GRAFT_NO_ARRAY)
+                continue;
+            int *next = &(accesses[i].written ? readable : writable)[accesses[i].array];
+            *next = (int)max64(*next, loops->wave + 1);
+        }
+        list->wave_count = (int)max64(list->wave_count, loops->wave + 1);
+    }
+    nest_sort_by_wave(list);
+}
+
+phrase nest_wave_label(const nest_list *list, int wave)
+{
+    phrase label = {""};
+    for (int i = 0; i < list->nests.count; i++) {
+        size_t length = strlen(label.chars);
+        if (list->nests.items[i]->wave == wave)
+            snprintf(label.chars + length, sizeof label.chars - length, "%s%s", length ? " | " : "",
+                     list->nests.items[i]->label);
+    }
+    return label;
+}
+
+bool nest_place_arrays(const nest_list *list, const graft_host *host, uint64_t alignment,
+                       uint64_t page, uint64_t *offsets, uint64_t *total, graft_error *error)
+{
+    int count = list->array_bytes.count - list->binding_count;
+    graft_block *blocks = ARENA_NEW(list->memory, graft_block, count);
+    for (int index = 0; index < list->nests.count; index++) {
+        const nest *loops = list->nests.items[index];
+        for (int i = 0; i < loops->accesses.count; i++) {
+            int array = loops->accesses.items[i].array;
+            if (array < list->binding_count)
+                continue;
+            graft_block *block = &blocks[array - list->binding_count];
+            if (!block->bytes)
+                *block =
+                    (graft_block){.bytes = list->array_bytes.items[array], .first = loops->wave};
+            block->last = loops->wave;
+            if (block->bytes > page)
+                return FAIL(error, GRAFT_OUT_OF_MEMORY,
+                            "\"%s\" needs an array of %s, but the largest allocation is %s",
+                            loops->label, bytes_phrase(block->bytes).chars,
+                            bytes_phrase(page).chars);
+        }
+    }
+    if (!host->plan_memory(blocks, (size_t)count, alignment, page, total))
+        return FAIL_MEMORY(error);
+    for (int i = 0; i < count; i++)
+        offsets[list->binding_count + i] = blocks[i].offset;
+    return true;
+}

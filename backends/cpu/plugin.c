@@ -1,0 +1,176 @@
+/* The cpu plugin's options and device. */
+#include "common/host_memory.h"
+#include "common/options.h"
+#include "cpu/cpu.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct graft_backend_plugin {
+    const graft_host *host;
+    const kernel_set *kernels;
+    int64_t threads;
+    bool blas, blas_is_set;
+};
+
+/* Fills in the kernel sets that this processor runs, the best last. */
+static size_t list_kernel_sets(kernel_set const **sets)
+{
+    size_t count = 0;
+    sets[count++] = &kernels_baseline;
+#ifdef __x86_64__
+    __builtin_cpu_init();
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        sets[count++] = &kernels_avx2;
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
+        sets[count++] = &kernels_avx512;
+#endif
+    return count;
+}
+
+static bool set_instructions(void *settings, const char *value, graft_error *error)
+{
+    const kernel_set *sets[3];
+    const char *names[4] = {"auto"};
+    size_t count = list_kernel_sets(sets);
+    for (size_t i = 0; i < count; i++)
+        names[i + 1] = sets[i]->name;
+    int found = FIND_NAME("instruction set for this processor", value, names, error);
+    if (found >= 0)
+        ((graft_backend_plugin *)settings)->kernels = sets[found ? (size_t)found - 1 : count - 1];
+    return found >= 0;
+}
+
+static bool set_threads(void *settings, const char *value, graft_error *error)
+{
+    return parse_integer(value, 1, MOST_THREADS, &((graft_backend_plugin *)settings)->threads,
+                         error);
+}
+
+static bool set_blas(void *settings, const char *value, graft_error *error)
+{
+    graft_backend_plugin *plugin = settings;
+    plugin->blas_is_set = true;
+    return parse_boolean(value, &plugin->blas, error);
+}
+
+static graft_status start(const graft_host *host, const graft_option *options, size_t option_count,
+                          graft_backend_plugin **started, graft_error *error)
+{
+    static const option_rule rules[] = {
+        {"threads", set_threads}, {"instructions", set_instructions}, {"blas", set_blas}};
+    graft_backend_plugin settings = {.host = host, .threads = usable_cores()};
+    if (!set_instructions(&settings, "auto", error) ||
+        !options_apply(rules, LENGTH(rules), options, option_count, &settings, error))
+        return error->status;
+    /* OpenBLAS has tuned kernels for the processors that get only the portable ones here. */
+    if (!settings.blas_is_set)
+        settings.blas = settings.kernels == &kernels_baseline;
+    *started = allocate(1, sizeof settings, error);
+    if (!*started)
+        return error->status;
+    **started = settings;
+    return GRAFT_OK;
+}
+
+static void stop(graft_backend_plugin *plugin)
+{
+    free(plugin);
+}
+
+static bool describe(graft_backend_plugin *plugin, uint32_t index, graft_device_info *info)
+{
+    if (index)
+        return false;
+    info->kind = GRAFT_DEVICE_CPU;
+    info->memory = host_memory_size();
+    snprintf(info->details, sizeof info->details, "%d thread%s, %s%s", (int)plugin->threads,
+             plugin->threads == 1 ? "" : "s", plugin->kernels->name,
+             plugin->blas ? ", OpenBLAS" : "");
+    snprintf(info->name, sizeof info->name, "CPU");
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    char line[256];
+    while (file && fgets(line, sizeof line, file))
+        if (sscanf(line, "model name : %200[^\n]", info->name) == 1)
+            break;
+    if (file)
+        fclose(file);
+    return true;
+}
+
+static bool load_blas(machine *cpu, graft_error *error)
+{
+    Dl_info self;
+    char path[PATH_MAX];
+    const char *slash = dladdr(&kernels_baseline, &self) ? strrchr(self.dli_fname, '/') : NULL;
+    if (!slash)
+        return FAIL(error, GRAFT_FAILED, "cannot find the plugin's own folder");
+    snprintf(path, sizeof path, "%.*s/libgraft-cpu-blas.so", (int)(slash - self.dli_fname),
+             self.dli_fname);
+    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    void *symbol = module ? dlsym(module, "graft_blas_start") : NULL;
+    if (!symbol)
+        return FAIL(error, GRAFT_FAILED,
+                    "cannot load OpenBLAS: %s; set \"blas = no\" to do without", dlerror());
+    blas_multiply *(*start_blas)(void);
+    memcpy(&start_blas, &symbol, sizeof start_blas);
+    cpu->blas = start_blas();
+    dlclose(module);
+    return true;
+}
+
+static void close_device(graft_backend_device *device)
+{
+    pool_free(device->workers);
+    free(device->blocks);
+    free(device);
+}
+
+static graft_status open_device(graft_backend_plugin *plugin, uint32_t index,
+                                graft_backend_device **opened, graft_error *error)
+{
+    graft_backend_device *device = allocate(1, sizeof *device, error);
+    if (!device)
+        return error->status;
+    *device = (graft_backend_device){
+        .host = plugin->host,
+        .cpu = {.kernels = plugin->kernels, .threads = (int)plugin->threads},
+        .workers = pool_create((int)plugin->threads, error),
+        .blocks = host_memory_new((uint64_t)plugin->threads * BLOCK_WORDS * sizeof(float), error),
+    };
+    if (!device->workers || !device->blocks || (plugin->blas && !load_blas(&device->cpu, error))) {
+        close_device(device);
+        return error->status;
+    }
+    *opened = device;
+    return GRAFT_OK;
+}
+
+static bool supports(graft_backend_device *device, const graft_command *command)
+{
+    return nest_supports(command);
+}
+
+const graft_backend *graft_backend_entry(const graft_host *host)
+{
+    static const graft_backend backend = {
+        .size = sizeof backend,
+        .abi_major = GRAFT_ABI_MAJOR,
+        .abi_minor = GRAFT_ABI_MINOR,
+        .start = start,
+        .stop = stop,
+        .describe = describe,
+        .open = open_device,
+        .close = close_device,
+        HOST_MEMORY_ENTRIES,
+        .supports = supports,
+        .create_program = cpu_create_program,
+        .destroy_program = cpu_destroy_program,
+        .run = cpu_run,
+        .timings = cpu_timings,
+    };
+    return &backend;
+}

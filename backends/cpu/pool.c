@@ -1,0 +1,238 @@
+#include "cpu/pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+enum { CACHE_LINE = 64, SPINS_A_YIELD = 128 };
+static const double SPIN_SECONDS = 500e-6;
+
+typedef struct worker {
+    alignas(CACHE_LINE) _Atomic int64_t next; /* the share's next task */
+    int64_t end;
+    alignas(CACHE_LINE) _Atomic bool busy;
+    pthread_t thread;
+    pool *owner;
+} worker;
+
+struct pool {
+    /* Odd while a job is open. A worker declares itself busy and then checks that the job is still
+     * open, so the caller never waits for a thread that is asleep or off its core. */
+    alignas(CACHE_LINE) _Atomic uint64_t phase;
+    void (*work)(void *user, int64_t task, int thread);
+    void *user;
+    _Atomic int sleepers;
+    _Atomic bool quit;
+    int threads, started;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    worker workers[];
+};
+
+/* The quota that cgroup v2 or v1 sets in one folder, in cores. */
+static int64_t quota_in(const char *folder, const char *quota_name, const char *period_name)
+{
+    const char *names[] = {quota_name, period_name};
+    char line[128] = "";
+    for (size_t i = 0; i < LENGTH(names) && names[i]; i++) {
+        char path[1200];
+        snprintf(path, sizeof path, "/sys/fs/cgroup%s/%s", folder, names[i]);
+        FILE *file = fopen(path, "re");
+        if (!file)
+            return MOST_THREADS;
+        if (!fgets(line + strlen(line), sizeof line / 2, file))
+            line[0] = '\0';
+        fclose(file);
+    }
+    char *rest;
+    int64_t quota = strtoll(line, &rest, 10);
+    int64_t period = strtoll(rest, NULL, 10);
+    return quota > 0 && period > 0 ? divide_up(quota, period) : MOST_THREADS;
+}
+
+static int64_t cgroup_cores(void)
+{
+    int64_t cores = quota_in("/cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us");
+    FILE *file = fopen("/proc/self/cgroup", "re");
+    char line[1024];
+    while (file && fgets(line, sizeof line, file)) {
+        if (strncmp(line, "0::", 3) != 0)
+            continue;
+        for (char *end = line + strcspn(line, "\n"); end; end = strrchr(line, '/')) {
+            *end = '\0';
+            cores = min64(cores, quota_in(line + 3, "cpu.max", NULL));
+        }
+    }
+    if (file)
+        fclose(file);
+    return cores;
+}
+
+int usable_cores(void)
+{
+    cpu_set_t allowed;
+    int cores = sched_getaffinity(0, sizeof allowed, &allowed) ? MOST_THREADS : CPU_COUNT(&allowed);
+    return (int)min64(cores, cgroup_cores());
+}
+
+uint64_t flush_subnormals(void)
+{
+    uint64_t mode = 0;
+#if defined(__x86_64__)
+    mode = _mm_getcsr();
+    _mm_setcsr(0x9fc0); /* flush to zero, subnormals are zero, no traps, round to nearest */
+#elif defined(__aarch64__)
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    restore_float_mode(1u << 24);
+#endif
+    return mode;
+}
+
+void restore_float_mode(uint64_t mode)
+{
+#if defined(__x86_64__)
+    _mm_setcsr((unsigned)mode);
+#elif defined(__aarch64__)
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode));
+#endif
+}
+
+/* Yielding now and then lets the awaited thread run when there are more threads than cores. */
+static bool spin(unsigned turn)
+{
+#ifdef __x86_64__
+    _mm_pause();
+#endif
+    if (turn % SPINS_A_YIELD)
+        return false;
+    sched_yield();
+    return true;
+}
+
+static void drain(pool *workers, int thread)
+{
+    for (int i = 0; i < workers->threads; i++) {
+        worker *share = &workers->workers[(thread + i) % workers->threads];
+        while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->end) {
+            int64_t task = atomic_fetch_add_explicit(&share->next, 1, memory_order_relaxed);
+            if (task < share->end)
+                workers->work(workers->user, task, thread);
+        }
+    }
+}
+
+static uint64_t await_change(pool *workers, uint64_t seen)
+{
+    double deadline = clock_seconds() + SPIN_SECONDS;
+    for (unsigned turn = 1; workers->phase == seen; turn++) {
+        if (!spin(turn) || clock_seconds() < deadline)
+            continue;
+        pthread_mutex_lock(&workers->lock);
+        workers->sleepers++;
+        while (workers->phase == seen)
+            pthread_cond_wait(&workers->wake, &workers->lock);
+        workers->sleepers--;
+        pthread_mutex_unlock(&workers->lock);
+    }
+    return workers->phase;
+}
+
+static void *serve(void *argument)
+{
+    worker *self = argument;
+    pool *workers = self->owner;
+    flush_subnormals();
+    for (uint64_t seen = 0; !workers->quit;) {
+        seen = await_change(workers, seen);
+        if (seen % 2 == 0)
+            continue;
+        self->busy = true;
+        if (workers->phase == seen)
+            drain(workers, (int)(self - workers->workers));
+        self->busy = false;
+    }
+    return NULL;
+}
+
+static void announce(pool *workers, uint64_t step)
+{
+    workers->phase += step;
+    if (workers->sleepers) {
+        pthread_mutex_lock(&workers->lock);
+        pthread_cond_broadcast(&workers->wake);
+        pthread_mutex_unlock(&workers->lock);
+    }
+}
+
+/* Workers block every signal, so that the host's handlers run on the host's threads. If one cannot
+ * start, the others take its share. */
+static void start_workers(pool *workers)
+{
+    sigset_t all;
+    sigset_t old;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &old);
+    for (workers->started = 1; workers->started < workers->threads; workers->started++) {
+        worker *next = &workers->workers[workers->started];
+        next->owner = workers;
+        if (pthread_create(&next->thread, NULL, serve, next))
+            break;
+    }
+    pthread_sigmask(SIG_SETMASK, &old, NULL);
+}
+
+pool *pool_create(int threads, graft_error *error)
+{
+    size_t bytes = sizeof(pool) + (size_t)threads * sizeof(worker);
+    pool *workers = aligned_alloc(CACHE_LINE, bytes);
+    if (!workers) {
+        (void)FAIL_MEMORY(error);
+        return NULL;
+    }
+    memset(workers, 0, bytes);
+    workers->threads = threads;
+    pthread_mutex_init(&workers->lock, NULL);
+    pthread_cond_init(&workers->wake, NULL);
+    return workers;
+}
+
+void pool_free(pool *workers)
+{
+    if (!workers)
+        return;
+    workers->quit = true;
+    announce(workers, 2);
+    for (int i = 1; i < workers->started; i++)
+        pthread_join(workers->workers[i].thread, NULL);
+    pthread_mutex_destroy(&workers->lock);
+    pthread_cond_destroy(&workers->wake);
+    free(workers);
+}
+
+void pool_run(pool *workers, int64_t tasks, void (*work)(void *user, int64_t task, int thread),
+              void *user)
+{
+    if (!workers->started)
+        start_workers(workers);
+    workers->work = work;
+    workers->user = user;
+    for (int i = 0; i < workers->threads; i++) {
+        atomic_store_explicit(&workers->workers[i].next, divide_up(tasks * i, workers->threads),
+                              memory_order_relaxed);
+        workers->workers[i].end = divide_up(tasks * (i + 1), workers->threads);
+    }
+    announce(workers, 1);
+    drain(workers, 0);
+    workers->phase++;
+    for (int i = 1; i < workers->started; i++)
+        for (unsigned turn = 1; workers->workers[i].busy; turn++)
+            spin(turn);
+}
