@@ -1,0 +1,119 @@
+/* A part is the code and the workgroups for one nest, or for a chain of them. A kernel runs one
+ * part, or several side by side. Everything here runs under arena_guard. */
+#ifndef GPU_PART_H
+#define GPU_PART_H
+
+#include "gpu/gpu.h"
+
+/* Loops in one invocation stay short: lavapipe ends them after 65,535 iterations in all, and long
+ * float32 sums lose accuracy. */
+enum { LONGEST_LOOP = 2048, QUAD = 4 };
+
+typedef struct fold_shape {
+    int width,
+        sum_width; /* 1 or QUAD: neighbouring outputs, or terms, that a thread takes at once */
+    int lanes;
+    int64_t slots; /* in all, or in one row of a chain */
+} fold_shape;
+
+typedef struct tile_shape {
+    int rows, columns, depth;
+    int squares_down, squares_across; /* of 4 x 4 outputs, a thread */
+    int slices;
+} tile_shape;
+
+/* An array whose current row a chain keeps in shared memory. */
+typedef struct kept_row {
+    int array;
+    int64_t pitch;
+    int base;
+    bool escapes; /* something outside the chain reads it too */
+} kept_row;
+
+struct writer;
+
+typedef struct part {
+    void (*write)(struct writer *out, const struct part *self);
+    const nest *loops;
+    int threads, shared_words;
+    int64_t groups;
+    double work;
+    bool heavy; /* it needs so many registers that it would slow its neighbours in a kernel */
+
+    fold_shape fold;
+    tile_shape tile;
+    /* A chain's workgroup takes one row through all its links. Their axis 0 counts the rows. */
+    bool is_link;
+    LIST(struct part *) links;
+    LIST(kept_row) rows;
+} part;
+
+typedef struct planner {
+    const gpu_limits *limits;
+    nest_list *list;
+} planner;
+
+/* These give a nest its part, and add it to the list, with the nest that finishes a split sum. */
+void plan_fold(const planner *work, nest *loops);
+void plan_product(const planner *work, nest *loops);
+/* Shapes a link, whose nest has its rows on axis 0. */
+part *plan_link(const planner *work, nest *loops, int threads);
+/* Replaces runs of small nests that work row by row with one nest each, which has its part. */
+void find_chains(const planner *work);
+part *add_part(const planner *work, nest *loops, part draft);
+
+/* Source text */
+
+typedef struct writer {
+    arena *memory;
+    text *code;
+    gpu_kernel *kernel;
+    const part *chain; /* the one being written, or NULL */
+    const nest_list *list;
+    const gpu_limits *limits;
+} writer;
+
+/* What replaces $name in a template. */
+typedef struct field {
+    const char *name, *value;
+} field;
+
+void fill(text *out, const char *pattern, const field *fields, size_t count);
+const char *number(const writer *out, int64_t value);
+#define NUMBER(name, value)                                                                        \
+    {                                                                                              \
+        name, number(out, value)                                                                   \
+    }
+/* For #if, where GLSL takes no unsigned numbers. */
+#define CONDITION(name, value)                                                                     \
+    {                                                                                              \
+        name, (value) ? "1" : "0"                                                                  \
+    }
+
+/* The coordinate along axis n is the variable i<n>. This declares those from `first` to before
+ * `end`, from their row-major index; the last of them counts in steps of `width`. */
+void write_coordinates(text *code, const nest *loops, int first, int end, const char *index,
+                       int width);
+/* The access's element number, `shift` further on. */
+const char *address(const writer *out, const nest *loops, const nest_access *access, int64_t shift);
+/* Whether four neighbours along an axis form an aligned quad of the access. */
+bool is_quad(const nest *loops, const nest_access *access, int axis);
+/* The text that reads a word or a quad of an array in device memory. */
+const char *memory_at(writer *out, int array, const char *index, bool quad, bool written);
+
+/* Writes a formula for `width` neighbours along an axis. Result n of neighbour k is r<n>_<k>.
+ * Returns each term's names for the neighbours. */
+typedef const char *term_names[QUAD];
+term_names *write_formula(writer *out, text *code, const nest *loops, const formula *source,
+                          int axis, int width);
+
+void write_fold(writer *out, const part *self);
+void write_product(writer *out, const part *self);
+int product_shared_words(const tile_shape *tile, int threads);
+/* Whether a product reads this operand four words at a time. */
+bool loads_quads(const nest *loops, int operand);
+
+extern const char shader_scalar_h[], shader_fold_kernel[], shader_product_kernel[],
+    shader_fetch_kernel[], shader_stage_kernel[];
+
+#endif

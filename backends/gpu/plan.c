@@ -1,0 +1,263 @@
+/* From a command list to kernels. The light parts of a wave share one kernel, since each dispatch
+ * costs time even without a barrier. */
+#include "gpu/part.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { MOST_PARTS = 16 };
+
+typedef struct array_set {
+    int arrays[MOST_BINDINGS + 1];
+    int count; /* it stops counting one past the most that any device binds */
+} array_set;
+
+static void include(array_set *set, int array)
+{
+    for (int i = 0; i < set->count; i++)
+        if (set->arrays[i] == array)
+            return;
+    if (array != GRAFT_NO_ARRAY && set->count <= MOST_BINDINGS)
+        set->arrays[set->count++] = array;
+}
+
+static void include_loads(array_set *set, const graft_expression *expression)
+{
+    for (int i = 0; i < expression->term_count; i++)
+        if (expression->terms[i].op == GRAFT_OP_LOAD || expression->terms[i].op == GRAFT_OP_GATHER)
+            include(set, expression->views[expression->terms[i].slot].array);
+}
+
+/* Any store may get an array of its own, and a split sum needs one more beside the output's. */
+bool gpu_supports(const gpu_limits *limits, const graft_command *command)
+{
+    array_set reads = {0};
+    include_loads(&reads, &command->output);
+    int finishing = reads.count + (command->opcode != GRAFT_COMMAND_MAP);
+    include_loads(&reads, &command->input);
+    for (int i = 0; i < command->operand_count; i++)
+        include(&reads, command->operands[i].array);
+    return nest_supports(command) &&
+           max64(reads.count, finishing) + command->output.store_count <= limits->bindings;
+}
+
+part *add_part(const planner *work, nest *loops, part draft)
+{
+    draft.loops = loops;
+    loops->plan = arena_copy(work->list->memory, &draft, sizeof draft);
+    LIST_ADD(work->list->memory, work->list->nests, loops);
+    return loops->plan;
+}
+
+typedef struct making {
+    gpu_plan *plan;
+    const graft_host *host;
+    const gpu_limits *limits;
+    const graft_command_list *list;
+    graft_error *error;
+} making;
+
+typedef struct bundle {
+    const part *parts[MOST_PARTS];
+    int count;
+    array_set arrays;
+    bool closed;
+} bundle;
+
+static bool try_bundling(const making *work, bundle *into, const part *next)
+{
+    array_set arrays = into->arrays;
+    bool far = false;
+    for (int i = 0; i < next->loops->accesses.count; i++) {
+        int array = next->loops->accesses.items[i].array;
+        include(&arrays, array);
+        far |= array != GRAFT_NO_ARRAY &&
+               work->plan->nests.array_bytes.items[array] > work->limits->binding_bytes;
+    }
+    bool alone = next->heavy || far;
+    if (into->count &&
+        (alone || into->closed || into->count == MOST_PARTS ||
+         arrays.count > work->limits->bindings || into->parts[0]->threads != next->threads))
+        return false;
+    into->arrays = arrays;
+    into->closed = alone;
+    into->parts[into->count++] = next;
+    return true;
+}
+
+static const char *declare_buffers(const writer *out, int *far_count)
+{
+    text near = {.memory = out->memory};
+    text far = {.memory = out->memory};
+    for (int i = 0; i < out->kernel->arguments.count; i++) {
+        const gpu_argument *argument = &out->kernel->arguments.items[i];
+        if (argument->far)
+            text_add(&far, "FAR_BUFFER(b%d) ", i);
+        else
+            text_add(&near, "\nBUFFER(%d, b%d, %s)", i - *far_count, i,
+                     argument->written ? "WRITE" : "READ");
+        *far_count += argument->far;
+    }
+    if (*far_count)
+        text_add(&near, "\nFAR_BUFFERS(%s)", far.chars);
+    return text_string(&near);
+}
+
+static bool add_kernel(const making *work, const bundle *parts)
+{
+    gpu_plan *plan = work->plan;
+    gpu_kernel kernel = {.threads = parts->parts[0]->threads, .wave = parts->parts[0]->loops->wave};
+    text body = {.memory = &plan->memory};
+    writer writing = {&plan->memory, &body, &kernel, NULL, &plan->nests, work->limits};
+    writer *out = &writing;
+    int64_t groups = 0;
+    int64_t shared_words = 1;
+    for (int i = 0; i < parts->count; i++) {
+        const part *next = parts->parts[i];
+        text_add(&body, "%sif (GROUP < %s) {\nconst uint group = GROUP - %s;\n", i ? "else " : "",
+                 number(out, groups + next->groups), number(out, groups));
+        next->write(out, next);
+        text_add(&body, "}\n");
+        groups += next->groups;
+        shared_words = max64(shared_words, next->shared_words);
+        kernel.work += next->work;
+    }
+    kernel.groups[1] = (uint32_t)divide_up(groups, work->limits->groups_an_axis);
+    kernel.groups[0] = (uint32_t)divide_up(groups, kernel.groups[1]);
+
+    int far_count = 0;
+    const char *buffers = declare_buffers(out, &far_count);
+    if (far_count > (work->limits->addresses ? MOST_ADDRESSES : 0))
+        return FAIL(work->error, GRAFT_UNSUPPORTED,
+                    "\"%s\" has %d arrays over the device's limit of %s",
+                    parts->parts[0]->loops->label, far_count,
+                    bytes_phrase(work->limits->binding_bytes).chars);
+    text source = {.memory = &plan->memory};
+    fill(&source, work->limits->prelude, (field[]){CONDITION("addresses", far_count)}, 1);
+    fill(&source, shader_scalar_h, NULL, 0);
+    size_t own = source.length;
+    text_add(&source, "KERNEL(%d, %" PRId64 ", %s)\n%s}\n", kernel.threads,
+             divide_up(shared_words, QUAD), buffers, body.chars);
+    kernel.source = source.chars;
+    if (work->host->log)
+        work->host->log(work->host,
+                        arena_format(&plan->memory,
+                                     "kernel of wave %d, %" PRId64 " groups, for %s%s\n%s",
+                                     kernel.wave, groups, parts->parts[0]->loops->label,
+                                     parts->count > 1 ? " and others" : "", source.chars + own));
+    plan->work += kernel.work;
+    LIST_ADD(&plan->memory, plan->kernels, kernel);
+    return true;
+}
+
+/* The slowest workgroups should start first. */
+static int by_falling_group_work(const void *first, const void *second)
+{
+    const part *a = (*(nest *const *)first)->plan;
+    const part *b = (*(nest *const *)second)->plan;
+    double difference = b->work / (double)b->groups - a->work / (double)a->groups;
+    return difference != 0 ? (difference > 0) - (difference < 0)
+                           : strcmp(a->loops->label, b->loops->label);
+}
+
+static bool add_wave(const making *work, nest **nests, int count)
+{
+    qsort(nests, (size_t)count, sizeof(nest *), by_falling_group_work);
+    LIST(bundle) bundles = {0};
+    for (int i = 0; i < count; i++) {
+        int index = (int)max64(0, bundles.count - 4);
+        while (index < bundles.count && !try_bundling(work, &bundles.items[index], nests[i]->plan))
+            index++;
+        if (index == bundles.count) {
+            LIST_ADD(&work->plan->memory, bundles, (bundle){0});
+            try_bundling(work, &bundles.items[index], nests[i]->plan);
+        }
+    }
+    for (int i = 0; i < bundles.count; i++)
+        if (!add_kernel(work, &bundles.items[i]))
+            return false;
+    return true;
+}
+
+static void keep_nest(void *user, nest_list *list, nest *loops)
+{
+    LIST_ADD(list->memory, list->nests, loops);
+}
+
+/* Counters and element numbers are 32 bits wide, with room to run past an edge. */
+static bool check_size(const nest *loops, graft_error *error)
+{
+    int64_t depth = nest_count(loops, AXIS_SUM);
+    int64_t largest = max64(depth, nest_count(loops, AXIS_BATCH) * nest_count(loops, AXIS_ROW) *
+                                       nest_count(loops, AXIS_COLUMN));
+    for (int i = 0; i < loops->accesses.count; i++) {
+        int64_t least;
+        int64_t greatest;
+        access_span(loops, &loops->accesses.items[i], 0, &least, &greatest);
+        largest = max64(largest, greatest);
+    }
+    return largest < (int64_t)15 << 28 ||
+           FAIL(error, GRAFT_UNSUPPORTED,
+                "\"%s\" spans %" PRId64 " elements; a GPU command takes up to 4 billion",
+                loops->label, largest);
+}
+
+static bool make_parts(const making *work)
+{
+    nest_list *list = &work->plan->nests;
+    const planner chooser = {work->limits, list};
+    nest_lower(list, &work->plan->memory, work->list, keep_nest, NULL);
+    for (int i = 0; i < list->nests.count; i++)
+        if (!check_size(list->nests.items[i], work->error))
+            return false;
+    find_chains(&chooser);
+    nest **nests = list->nests.items;
+    int count = list->nests.count;
+    list->nests.count = 0;
+    for (int i = 0; i < count; i++) {
+        if (nests[i]->plan)
+            LIST_ADD(list->memory, list->nests, nests[i]);
+        else
+            (nests[i]->product ? plan_product : plan_fold)(&chooser, nests[i]);
+    }
+    nest_schedule(list);
+    return true;
+}
+
+static bool make(void *context)
+{
+    const making *work = context;
+    gpu_plan *plan = work->plan;
+    nest_list *list = &plan->nests;
+    if (!make_parts(work))
+        return false;
+    for (int first = 0, end = 0; first < list->nests.count; first = end) {
+        while (end < list->nests.count &&
+               list->nests.items[end]->wave == list->nests.items[first]->wave)
+            end++;
+        if (!add_wave(work, list->nests.items + first, end - first))
+            return false;
+    }
+    for (int i = 0; i < plan->kernels.count; i++) {
+        gpu_kernel *kernel = &plan->kernels.items[i];
+        for (kernel->twin = plan->kernels.items; strcmp(kernel->twin->source, kernel->source) != 0;)
+            kernel->twin++;
+    }
+    plan->page = work->limits->largest_allocation;
+    plan->offsets = ARENA_NEW(&plan->memory, uint64_t, list->array_bytes.count);
+    uint64_t total;
+    if (!nest_place_arrays(list, work->host, work->limits->alignment, plan->page, plan->offsets,
+                           &total, work->error))
+        return false;
+    for (uint64_t start = 0; start < total; start += plan->page)
+        LIST_ADD(&plan->memory, plan->heap_bytes,
+                 total - start < plan->page ? total - start : plan->page);
+    return true;
+}
+
+bool gpu_plan_make(gpu_plan *plan, const graft_host *host, const gpu_limits *limits,
+                   const graft_command_list *list, graft_error *error)
+{
+    making work = {plan, host, limits, list, error};
+    return arena_guard(&plan->memory, make, &work, error);
+}

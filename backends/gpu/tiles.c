@@ -1,0 +1,148 @@
+/* Chooses a product's tile from its shape and the device's limits, by a model of its time. */
+#include "gpu/part.h"
+
+#include <math.h>
+
+/* In cycles of one multiprocessor. */
+static const double LANES_A_UNIT = 128; /* multiply-adds a cycle */
+static const double BYTES_A_CYCLE = 28; /* from the L2 cache */
+static const double LATENCY = 650;      /* of a turn whose loads nothing hides */
+static const double DISPATCH = 5000;
+static const double LOAD_INSTRUCTIONS = 14; /* to place, load and stage a quad */
+
+typedef struct problem {
+    const gpu_limits *limits;
+    int64_t batches, rows, columns, depth;
+    double quad_cost[2];
+    double output_cost;
+} problem;
+
+typedef struct choice {
+    tile_shape tile;
+    int threads;
+    int64_t piece_length;
+    double cycles;
+} choice;
+
+static double cycles_for(const problem *shape, const choice *plan)
+{
+    const tile_shape *tile = &plan->tile;
+    const double units = shape->limits->units;
+    int squares = tile->squares_down * tile->squares_across;
+    int64_t pieces = divide_up(shape->depth, plan->piece_length);
+    double groups = (double)(shape->batches * divide_up(shape->rows, tile->rows) *
+                             divide_up(shape->columns, tile->columns) * pieces);
+    double turns = (double)divide_up(plan->piece_length, tile->depth);
+    double area = tile->rows * tile->columns;
+
+    double reads = (tile->squares_down + tile->squares_across) / (16.0 * squares);
+    double loads = tile->depth *
+                   (tile->rows * shape->quad_cost[LEFT] + tile->columns * shape->quad_cost[RIGHT]) /
+                   QUAD;
+    double compute =
+        (area * tile->depth * (1 + 5 * reads) + loads * LOAD_INSTRUCTIONS) / LANES_A_UNIT;
+    double turn = fmax(compute, tile->depth * (tile->rows + tile->columns) * 4 / BYTES_A_CYCLE);
+    double ending =
+        area * (4 * tile->slices + (pieces > 1 ? 16 : shape->output_cost)) / LANES_A_UNIT;
+
+    double registers = 16 * squares + 40 +
+                       4 * ceil(tile->depth * (tile->rows + tile->columns) / 4.0 / plan->threads);
+    double resident = fmax(1, fmin(floor(65536 / (registers * plan->threads)),
+                                   floor(200e3 / 4 / product_shared_words(tile, plan->threads))));
+    double share = ceil(groups / units);
+    double warps = fmin(share, resident) * plan->threads / 32;
+    double busy = share * (turns * turn + ending) * (1 + 1.2 / warps);
+    double waiting = ceil(share / resident) * (turns + 1 + squares) * LATENCY;
+    double partials = (double)(shape->batches * shape->rows * shape->columns * pieces) * 8 /
+                      BYTES_A_CYCLE / units;
+    return fmax(busy, waiting) + 0.25 * fmin(busy, waiting) +
+           (pieces > 1 ? DISPATCH + partials : 0);
+}
+
+static void try_pieces(const problem *shape, choice next, choice *best)
+{
+    const tile_shape *tile = &next.tile;
+    int64_t tiles = shape->batches * divide_up(shape->rows, tile->rows) *
+                    divide_up(shape->columns, tile->columns);
+    int64_t fewest = divide_up(shape->depth, (int64_t)LONGEST_LOOP * 2 * tile->slices);
+    /* Besides the fewest pieces, those that fill the multiprocessors a whole number of times. */
+    for (int64_t fills = 0; fills <= 8; fills++) {
+        int64_t pieces = max64(fewest, fills * shape->limits->units / tiles);
+        next.piece_length =
+            pieces > 1 ? round_up(divide_up(shape->depth, pieces), tile->depth) : shape->depth;
+        next.cycles = cycles_for(shape, &next);
+        if (next.cycles < best->cycles)
+            *best = next;
+    }
+}
+
+static void try_depths(const problem *shape, choice next, choice *best)
+{
+    tile_shape *tile = &next.tile;
+    int squares = tile->squares_down * tile->squares_across;
+    int tile_threads = tile->rows * tile->columns / (16 * squares);
+    if (tile_threads < 4 || tile_threads > next.threads || tile->rows < QUAD * tile->squares_down ||
+        tile->columns < QUAD * tile->squares_across)
+        return;
+    tile->slices = next.threads / tile_threads;
+    for (tile->depth = (int)max64(8, tile->slices); tile->depth <= tile->slices * 16;
+         tile->depth *= 2) {
+        bool fits = product_shared_words(tile, next.threads) * (int)sizeof(float) <=
+                    shape->limits->shared_bytes;
+        if (fits && tile->depth * (tile->rows + tile->columns) <=
+                        next.threads * QUAD * (squares > 2 ? 4 : 8))
+            try_pieces(shape, next, best);
+    }
+}
+
+static choice choose(const problem *shape)
+{
+    static const int squares[][2] = {{1, 1}, {2, 1}, {2, 2}};
+    choice best = {.cycles = HUGE_VAL};
+    const int most = (int)min64(256, shape->limits->threads);
+    for (int threads = most; threads >= min64(most, 128); threads /= 2)
+        for (size_t i = 0; i < LENGTH(squares); i++)
+            for (int rows = 8; rows <= 256; rows *= 2)
+                for (int columns = 8; columns <= 128; columns *= 2)
+                    try_depths(
+                        shape,
+                        (choice){
+                            {rows, columns, 0, squares[i][0], squares[i][1], 0}, threads, 0, 0},
+                        &best);
+    return best;
+}
+
+void plan_product(const planner *work, nest *loops)
+{
+    problem shape = {work->limits,
+                     nest_count(loops, AXIS_BATCH),
+                     nest_count(loops, AXIS_ROW),
+                     nest_count(loops, AXIS_COLUMN),
+                     nest_count(loops, AXIS_SUM),
+                     {0},
+                     16.0 + 2 * loops->output.terms.count};
+    if (shape.rows <= 2 || shape.columns <= 2 || shape.depth <= 2 || work->limits->threads < 4) {
+        nest_unfold_product(work->list->memory, loops);
+        plan_fold(work, loops);
+        return;
+    }
+    for (int operand = LEFT; operand <= RIGHT; operand++)
+        shape.quad_cost[operand] = (loads_quads(loops, operand) ? 1 : 3) *
+                                   (operand == LEFT && loops->guard_count ? 1.5 : 1);
+    choice best = choose(&shape);
+    nest *finish =
+        best.piece_length < shape.depth ? nest_split(work->list, loops, best.piece_length) : NULL;
+    int64_t groups = loops->sizes[0] * shape.batches * divide_up(shape.rows, best.tile.rows) *
+                     divide_up(shape.columns, best.tile.columns);
+    add_part(work, loops,
+             (part){.write = write_product,
+                    .threads = best.threads,
+                    .shared_words = product_shared_words(&best.tile, best.threads),
+                    .groups = groups,
+                    .work = 2.0 * (double)(shape.batches * shape.rows * shape.columns) *
+                            (double)shape.depth,
+                    .heavy = groups > 4 * (int64_t)work->limits->units,
+                    .tile = best.tile});
+    if (finish)
+        plan_fold(work, finish);
+}

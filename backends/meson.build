@@ -1,0 +1,79 @@
+backend_includes = include_directories('.')
+common = declare_dependency(
+  link_with: static_library('common',
+    'common/host_memory.c', 'common/lower.c', 'common/nest.c', 'common/options.c',
+    'common/rewrite.c', 'common/waves.c',
+    dependencies: base, gnu_symbol_visibility: 'hidden', pic: true),
+  include_directories: backend_includes,
+  dependencies: base)
+
+# A plugin exports one symbol, and none from the static libraries inside it.
+plugin_settings = {
+  'gnu_symbol_visibility': 'hidden',
+  'link_args': ['-Wl,--exclude-libs,ALL'],
+  'install': true,
+  'install_dir': plugin_root / 'backends',
+}
+plugins = {}
+
+if get_option('reference').allowed()
+  plugins += {'reference': shared_library('graft-reference',
+    'reference/command.c', 'reference/expression.c', 'reference/plugin.c',
+    dependencies: common, kwargs: plugin_settings)}
+endif
+
+if get_option('cpu').allowed()
+  instruction_sets = {'baseline': []}
+  if host_machine.cpu_family() == 'x86_64'
+    instruction_sets += {
+      'avx2': ['-mavx2', '-mfma'],
+      'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma',
+                 '-mprefer-vector-width=512'],
+    }
+  endif
+  kernel_arguments = ['-ffp-contract=fast', '-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd']
+  # Short vector copies must stay inline, not become calls to memcpy.
+  kernel_arguments += cc.get_supported_arguments('-fno-tree-loop-distribute-patterns')
+  kernels = []
+  foreach name, arguments : instruction_sets
+    kernels += static_library('kernels-' + name,
+      'cpu/kernels/compute.c', 'cpu/kernels/evaluate.c', 'cpu/kernels/fold.c',
+      'cpu/kernels/multiply.c', 'cpu/kernels/pack.c',
+      c_args: ['-DISA=' + name] + arguments + kernel_arguments,
+      dependencies: common, gnu_symbol_visibility: 'hidden', pic: true)
+  endforeach
+  plugins += {'cpu': shared_library('graft-cpu',
+    'cpu/plan.c', 'cpu/plugin.c', 'cpu/pool.c', 'cpu/program.c', 'cpu/routine.c',
+    link_with: kernels, dependencies: [common, dl, threads], kwargs: plugin_settings)}
+
+  openblas = dependency('openblas')
+  shared_library('graft-cpu-blas', 'cpu/blas.c',
+    dependencies: [
+      common, threads,
+      openblas.partial_dependency(compile_args: true, includes: true).as_system(),
+      cc.find_library('openblas', static: true, dirs: openblas.get_variable('libdir')),
+    ],
+    kwargs: plugin_settings)
+endif
+
+gpu = declare_dependency(
+  link_with: static_library('gpu',
+    'gpu/chain.c', 'gpu/compile.c', 'gpu/fold.c', 'gpu/formula.c', 'gpu/plan.c', 'gpu/product.c',
+    'gpu/settings.c', 'gpu/source.c', 'gpu/tiles.c', embedded_shaders,
+    dependencies: [common, threads], gnu_symbol_visibility: 'hidden', pic: true),
+  dependencies: [common, threads])
+
+vulkan = get_option('vulkan')
+glslang_validator = find_program('glslangValidator', required: vulkan)
+glslang = [
+  dependency('spirv', required: vulkan, include_type: 'system'),
+  cc.find_library('glslang-default-resource-limits', required: vulkan),
+  cc.find_library('stdc++', required: vulkan),
+]
+if (glslang_validator.found() and glslang[0].found() and glslang[1].found() and glslang[2].found()
+    and cc.check_header('volk.h', required: vulkan))
+  plugins += {'vulkan': shared_library('graft-vulkan',
+    'vulkan/device.c', 'vulkan/loader.c', 'vulkan/memory.c', 'vulkan/pipeline.c',
+    'vulkan/plugin.c', 'vulkan/program.c', 'vulkan/queue.c', 'vulkan/spirv.c',
+    dependencies: [gpu, glslang, dl], kwargs: plugin_settings)}
+endif

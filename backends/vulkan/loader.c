@@ -1,0 +1,3 @@
+/* volk ships as source. */
+#define VOLK_IMPLEMENTATION
+#include <volk.h>

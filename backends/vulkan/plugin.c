@@ -1,0 +1,164 @@
+/* The instance and its devices. */
+#include "vulkan/plugin.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+bool vulkan_check(VkResult result, const char *action, graft_error *error)
+{
+    switch (result) {
+    case VK_SUCCESS:
+    case VK_INCOMPLETE: return true;
+    case VK_ERROR_OUT_OF_HOST_MEMORY:
+        return FAIL(error, GRAFT_OUT_OF_MEMORY, "out of host memory, trying to %s", action);
+    case VK_ERROR_OUT_OF_DEVICE_MEMORY:
+        return FAIL(error, GRAFT_OUT_OF_MEMORY, "out of device memory, trying to %s", action);
+    case VK_ERROR_DEVICE_LOST:
+        return FAIL(error, GRAFT_DEVICE_LOST, "the device was lost, trying to %s", action);
+    default: return FAIL(error, GRAFT_FAILED, "cannot %s: Vulkan error %d", action, (int)result);
+    }
+}
+
+uint64_t vulkan_memory_size(const VkPhysicalDeviceMemoryProperties *memory)
+{
+    uint64_t largest = 0;
+    for (uint32_t i = 0; i < memory->memoryHeapCount; i++)
+        if (memory->memoryHeaps[i].flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT &&
+            memory->memoryHeaps[i].size > largest)
+            largest = memory->memoryHeaps[i].size;
+    return largest;
+}
+
+static void open_loader(void)
+{
+    volkInitialize();
+}
+
+/* volk finds a device's functions through this one global, which is the same for every instance. */
+static void share_device_lookup(VkInstance instance)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    if (!vkGetDeviceProcAddr)
+        vkGetDeviceProcAddr =
+            (PFN_vkGetDeviceProcAddr)vkGetInstanceProcAddr(instance, "vkGetDeviceProcAddr");
+    pthread_mutex_unlock(&lock);
+}
+
+static bool list_devices(graft_backend_plugin *plugin, graft_error *error)
+{
+    uint32_t count = MOST_DEVICES;
+    VkResult result = plugin->vkEnumeratePhysicalDevices(plugin->instance, &count, plugin->devices);
+    /* This is how the loader says that no driver found a device. */
+    if (result == VK_ERROR_INITIALIZATION_FAILED)
+        return true;
+    if (!vulkan_check(result, "list the devices", error))
+        return false;
+    for (uint32_t i = 0; i < count; i++) {
+        VkPhysicalDeviceProperties properties;
+        plugin->vkGetPhysicalDeviceProperties(plugin->devices[i], &properties);
+        if (properties.apiVersion >= VK_API_VERSION_1_1)
+            plugin->devices[plugin->device_count++] = plugin->devices[i];
+    }
+    return true;
+}
+
+static bool create_instance(graft_backend_plugin *plugin, graft_error *error)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, open_loader);
+    if (!vkCreateInstance)
+        return FAIL(error, GRAFT_UNSUPPORTED,
+                    "the Vulkan loader, libvulkan.so.1, is not installed");
+    const VkApplicationInfo application = {.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
+                                           .pEngineName = "Graft",
+                                           .apiVersion = VK_API_VERSION_1_1};
+    const VkInstanceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                                       .pApplicationInfo = &application};
+    VkInstance instance;
+    VkResult result = vkCreateInstance(&info, NULL, &instance);
+    if (result == VK_ERROR_INCOMPATIBLE_DRIVER)
+        return true;
+    if (!vulkan_check(result, "create an instance", error))
+        return false;
+    plugin->instance = instance;
+#define LOAD_FUNCTION(name) plugin->name = (PFN_##name)vkGetInstanceProcAddr(instance, #name);
+    INSTANCE_FUNCTIONS(LOAD_FUNCTION)
+    share_device_lookup(instance);
+    return list_devices(plugin, error);
+}
+
+static void stop(graft_backend_plugin *plugin)
+{
+    if (plugin->instance)
+        plugin->vkDestroyInstance(plugin->instance, NULL);
+    free(plugin);
+}
+
+static graft_status start(const graft_host *host, const graft_option *options, size_t option_count,
+                          graft_backend_plugin **started, graft_error *error)
+{
+    graft_backend_plugin *plugin = allocate(1, sizeof *plugin, error);
+    if (!plugin)
+        return error->status;
+    plugin->host = host;
+    if (!gpu_read_options(&plugin->settings, options, option_count, error) ||
+        !create_instance(plugin, error)) {
+        stop(plugin);
+        return error->status;
+    }
+    *started = plugin;
+    return GRAFT_OK;
+}
+
+static bool describe(graft_backend_plugin *plugin, uint32_t index, graft_device_info *info)
+{
+    if (index >= plugin->device_count)
+        return false;
+    VkPhysicalDeviceProperties properties;
+    VkPhysicalDeviceMemoryProperties memory;
+    plugin->vkGetPhysicalDeviceProperties(plugin->devices[index], &properties);
+    plugin->vkGetPhysicalDeviceMemoryProperties(plugin->devices[index], &memory);
+    info->kind = properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU ? GRAFT_DEVICE_SOFTWARE
+                 : properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
+                     ? GRAFT_DEVICE_DISCRETE_GPU
+                     : GRAFT_DEVICE_INTEGRATED_GPU;
+    info->memory = gpu_budget_for(vulkan_memory_size(&memory), &plugin->settings).capacity;
+    snprintf(info->name, sizeof info->name, "%s", properties.deviceName);
+    snprintf(info->details, sizeof info->details, "Vulkan %u.%u%s",
+             VK_API_VERSION_MAJOR(properties.apiVersion),
+             VK_API_VERSION_MINOR(properties.apiVersion),
+             plugin->settings.minimal ? ", minimal limits" : "");
+    return true;
+}
+
+static bool supports(graft_backend_device *device, const graft_command *command)
+{
+    return gpu_supports(&device->limits, command);
+}
+
+const graft_backend *graft_backend_entry(const graft_host *host)
+{
+    static const graft_backend backend = {
+        .size = sizeof backend,
+        .abi_major = GRAFT_ABI_MAJOR,
+        .abi_minor = GRAFT_ABI_MINOR,
+        .start = start,
+        .stop = stop,
+        .describe = describe,
+        .open = vulkan_open,
+        .close = vulkan_close,
+        .allocate = memory_allocate,
+        .free = memory_free,
+        .write = memory_write,
+        .read = memory_read,
+        .supports = supports,
+        .create_program = program_create,
+        .destroy_program = program_destroy,
+        .run = program_run,
+        .wait = queue_wait,
+        .timings = program_timings,
+    };
+    return &backend;
+}

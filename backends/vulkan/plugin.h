@@ -1,0 +1,127 @@
+/* The vulkan plugin. It holds only the Vulkan calls; backends/gpu decides what to run. */
+#ifndef VULKAN_PLUGIN_H
+#define VULKAN_PLUGIN_H
+
+#include "gpu/gpu.h"
+
+#include <volk.h>
+
+/* volk keeps instance functions in globals, which two instances in one process would share. */
+#define INSTANCE_FUNCTIONS(each)                                                                   \
+    each(vkDestroyInstance) each(vkEnumeratePhysicalDevices) each(vkGetPhysicalDeviceProperties)   \
+        each(vkGetPhysicalDeviceProperties2) each(vkGetPhysicalDeviceFeatures2)                    \
+            each(vkGetPhysicalDeviceMemoryProperties)                                              \
+                each(vkGetPhysicalDeviceQueueFamilyProperties)                                     \
+                    each(vkEnumerateDeviceExtensionProperties) each(vkCreateDevice)
+#define DECLARE_FUNCTION(name) PFN_##name name;
+
+enum { MOST_DEVICES = 64, FENCES = 16, STAGES = 2 };
+
+struct graft_backend_plugin {
+    const graft_host *host;
+    gpu_settings settings;
+    VkInstance instance;
+    INSTANCE_FUNCTIONS(DECLARE_FUNCTION)
+    VkPhysicalDevice devices[MOST_DEVICES];
+    uint32_t device_count;
+};
+
+/* One VkDeviceMemory, with a buffer over all of it. Small arrays share one. */
+typedef struct memory_block {
+    VkDeviceMemory memory;
+    VkBuffer buffer;
+    VkDeviceAddress address;
+    uint64_t bytes, used;
+    int users;
+} memory_block;
+
+struct graft_backend_storage {
+    memory_block *block;
+    uint64_t offset, bytes;
+    uint64_t serial; /* never reused, as an address may be */
+};
+
+/* Host memory that copies pass through. */
+typedef struct stage {
+    memory_block block;
+    void *mapped;
+    VkCommandBuffer commands;
+    graft_token token; /* of its last use */
+} stage;
+
+struct graft_backend_device {
+    const graft_host *host;
+    VkDevice handle;
+    struct VolkDeviceTable vk;
+    VkPhysicalDeviceProperties properties;
+    VkPhysicalDeviceMemoryProperties memory;
+    gpu_limits limits;
+    gpu_budget budget;
+
+    VkQueue queue;
+    uint32_t timestamp_bits;
+    VkCommandPool pool;
+    VkFence fences[FENCES]; /* submission n signals fence n % FENCES */
+    graft_token submitted, finished;
+
+    memory_block *shared_block;
+    uint64_t serial;
+    stage stages[STAGES];
+    int next_stage;
+};
+
+bool vulkan_check(VkResult result, const char *action, graft_error *error);
+#define STATUS(done) ((done) ? GRAFT_OK : error->status)
+/* The size of the largest heap of device memory. */
+uint64_t vulkan_memory_size(const VkPhysicalDeviceMemoryProperties *memory);
+
+graft_status vulkan_open(graft_backend_plugin *plugin, uint32_t index,
+                         graft_backend_device **opened, graft_error *error);
+void vulkan_close(graft_backend_device *device);
+
+bool queue_create(graft_backend_device *device, uint32_t family, graft_error *error);
+void queue_destroy(graft_backend_device *device);
+/* Allocates the command buffer if need be, and orders it after all earlier work. */
+bool queue_begin(graft_backend_device *device, VkCommandBuffer *commands, graft_error *error);
+bool queue_end(graft_backend_device *device, VkCommandBuffer commands, graft_error *error);
+bool queue_submit(graft_backend_device *device, VkCommandBuffer commands, graft_error *error);
+graft_status queue_wait(graft_backend_device *device, graft_token token, graft_error *error);
+void queue_barrier(const graft_backend_device *device, VkCommandBuffer commands,
+                   VkPipelineStageFlags from, VkPipelineStageFlags to);
+
+bool stages_create(graft_backend_device *device, graft_error *error);
+void memory_destroy(graft_backend_device *device);
+graft_status memory_allocate(graft_backend_device *device, uint64_t bytes,
+                             graft_backend_storage **allocated, graft_error *error);
+void memory_free(graft_backend_device *device, graft_backend_storage *storage);
+graft_status memory_write(graft_backend_device *device, graft_backend_storage *storage,
+                          uint64_t offset, const void *data, uint64_t bytes, graft_token *token,
+                          graft_error *error);
+graft_status memory_read(graft_backend_device *device, graft_backend_storage *storage,
+                         uint64_t offset, void *data, uint64_t bytes, graft_token *token,
+                         graft_error *error);
+
+typedef struct pipeline {
+    VkDescriptorSetLayout set_layout;
+    VkPipelineLayout layout;
+    VkPipeline handle;
+} pipeline;
+
+/* For gpu_plan_compile, with the device as `user`. It leaves a pipeline in the kernel, even after
+ * a failure. */
+bool pipeline_create(void *user, gpu_kernel *kernel, graft_error *error);
+void pipeline_destroy(graft_backend_device *device, pipeline *built);
+/* GLSL to SPIR-V, for free(). */
+uint32_t *spirv_compile(const char *source, size_t *bytes, graft_error *error);
+
+graft_status program_create(graft_backend_device *device, const graft_command_list *list,
+                            graft_backend_program **created, graft_error *error);
+void program_destroy(graft_backend_device *device, graft_backend_program *program);
+graft_status program_run(graft_backend_device *device, graft_backend_program *program,
+                         graft_backend_storage *const *bindings, uint64_t count, graft_token *token,
+                         graft_error *error);
+graft_status program_timings(graft_backend_device *device, graft_backend_program *program,
+                             graft_backend_storage *const *bindings, graft_timing_callback *report,
+                             void *user, graft_error *error);
+
+#endif
