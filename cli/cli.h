@@ -1,0 +1,66 @@
+/* The graft command. It uses only the public headers. */
+#ifndef CLI_CLI_H
+#define CLI_CLI_H
+
+#include <graft/graft.h>
+
+#include <jansson.h>
+#include <stdio.h>
+
+#define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+
+enum { EXIT_FAILED = 1, EXIT_USAGE = 2, MOST_FLAGS = 64 };
+
+/* A flag without an `argument` is a switch. */
+typedef graft_job_key flag;
+
+typedef struct invocation {
+    const struct command *command;
+    const char *operands[2];
+    size_t operand_count;
+    struct {
+        const char *name, *value;
+    } flags[MOST_FLAGS];
+    size_t flag_count;
+    bool json, quiet;
+    graft_device_params device;
+} invocation;
+
+typedef struct command {
+    const char *name, *operands, *summary;
+    size_t fewest_operands, most_operands;
+    flag flags[6];
+    bool takes_job_keys;
+    int (*run)(const invocation *given); /* returns the exit status */
+} command;
+
+extern const command devices_command, train_command, eval_command, predict_command, info_command,
+    bench_command;
+
+/* The flag's last value; "" for a switch; NULL if it was not given. */
+const char *flag_value(const invocation *given, const char *name);
+/* These print to stderr and return the exit status. */
+int usage_error(const invocation *given, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+int failure(const graft_error *error);
+int out_of_memory(void);
+/* Prints and releases the value. */
+int print_json(json_t *value);
+/* JSON has no NaN, and its strings must be UTF-8. */
+json_t *json_number(double value);
+json_t *json_text(const char *text);
+json_t *json_shape(graft_shape shape);
+
+/* Says on stderr which device it is, unless asked to be quiet. */
+void announce_device(const invocation *given, const graft_device *device);
+/* The job file, if it is not NULL, overridden by the flags. NULL after an error was printed. */
+graft_job *job_from(const invocation *given, const char *path, int *status);
+
+typedef struct progress_display {
+    bool terminal, drawn;
+} progress_display;
+
+bool progress_show(void *display, const graft_progress *progress);
+void progress_clear(progress_display *display);
+
+#endif

@@ -1,0 +1,1 @@
+train_example = executable('train', 'train.c', dependencies: graft_dep)
