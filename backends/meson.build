@@ -32,8 +32,10 @@ if get_option('cpu').allowed()
     }
   endif
   kernel_arguments = ['-ffp-contract=fast', '-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd']
-  # Short vector copies must stay inline, not become calls to memcpy.
-  kernel_arguments += cc.get_supported_arguments('-fno-tree-loop-distribute-patterns')
+  # Only the marked loops gain from vectorising: address arithmetic done that way stalls on the
+  # scalar stores before it. And short vector copies must not become calls to memcpy.
+  kernel_arguments += cc.get_supported_arguments('-fvect-cost-model=very-cheap',
+    '-fno-tree-slp-vectorize', '-fno-tree-loop-distribute-patterns')
   kernels = []
   foreach name, arguments : instruction_sets
     kernels += static_library('kernels-' + name,

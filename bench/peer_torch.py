@@ -67,7 +67,7 @@ def make_optimizer(network: Network, model: nn.Module) -> torch.optim.Optimizer:
 def loss_of(network: Network, outputs: Tensor, labels: Tensor) -> Tensor:
     if network.loss == "mse":
         hot = labels[:, None] == torch.arange(CLASSES, device=labels.device)
-        return nn.functional.mse_loss(outputs, hot.float())
+        return nn.functional.mse_loss(outputs, hot.to(outputs.dtype))
     return nn.functional.cross_entropy(outputs, labels)
 
 

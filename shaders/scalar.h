@@ -1,5 +1,5 @@
 /* Delicate scalar functions, in the common subset of C, GLSL and OpenCL C. The includer defines
- * uint, FUNCTION, UNROLL, the casts and MULTIPLY_HIGH. Everything is free of branches, so that C
+ * uint, FUNCTION, PRECISE, the casts and MULTIPLY_HIGH. Everything is free of branches, so that C
  * compilers vectorise it, and NaN is found on the bits, since shader compilers may assume that it
  * never occurs. */
 
@@ -141,22 +141,27 @@ FUNCTION float logarithm(float x)
     return (bits & 0x7f800000u) == 0u ? -FLOAT_INFINITY : result;
 }
 
-/* Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). */
-FUNCTION uint philox(uint word0, uint word1, uint word2, uint word3, uint key0, uint key1,
-                     uint wanted)
+/* Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), as macros, so that vectors can use them too.
+ * The words trade places in each round; the output is c, d, a, b. */
+#define PHILOX_ROUND(turn, a, b, c, d, key0, key1)                                                 \
+    (b) ^= MULTIPLY_HIGH(0xcd9e8d57u, c) ^ ((key0) + (turn)*0x9e3779b9u);                          \
+    (d) ^= MULTIPLY_HIGH(0xd2511f53u, a) ^ ((key1) + (turn)*0xbb67ae85u);                          \
+    (c) *= 0xcd9e8d57u;                                                                            \
+    (a) *= 0xd2511f53u
+#define PHILOX_TWO_ROUNDS(turn, a, b, c, d, key0, key1)                                            \
+    PHILOX_ROUND(turn, a, b, c, d, key0, key1);                                                    \
+    PHILOX_ROUND((turn) + 1u, b, c, d, a, key0, key1)
+#define PHILOX_ROUNDS(a, b, c, d, key0, key1)                                                      \
+    PHILOX_TWO_ROUNDS(0u, a, b, c, d, key0, key1);                                                 \
+    PHILOX_TWO_ROUNDS(2u, c, d, a, b, key0, key1);                                                 \
+    PHILOX_TWO_ROUNDS(4u, a, b, c, d, key0, key1);                                                 \
+    PHILOX_TWO_ROUNDS(6u, c, d, a, b, key0, key1);                                                 \
+    PHILOX_TWO_ROUNDS(8u, a, b, c, d, key0, key1)
+
+FUNCTION uint philox(uint a, uint b, uint c, uint d, uint key0, uint key1, uint wanted)
 {
-    UNROLL for (int turn = 0; turn < 10; turn++)
-    {
-        uint next0 = MULTIPLY_HIGH(0xcd9e8d57u, word2) ^ word1 ^ key0;
-        uint next2 = MULTIPLY_HIGH(0xd2511f53u, word0) ^ word3 ^ key1;
-        word1 = 0xcd9e8d57u * word2;
-        word3 = 0xd2511f53u * word0;
-        word0 = next0;
-        word2 = next2;
-        key0 += 0x9e3779b9u;
-        key1 += 0xbb67ae85u;
-    }
-    uint even = wanted == 0u ? word0 : word2;
-    uint odd = wanted == 1u ? word1 : word3;
+    PHILOX_ROUNDS(a, b, c, d, key0, key1);
+    uint even = wanted == 0u ? c : a;
+    uint odd = wanted == 1u ? d : b;
     return (wanted & 1u) == 0u ? even : odd;
 }

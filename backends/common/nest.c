@@ -63,7 +63,8 @@ static const nest_access *main_access(const nest *loops)
         const nest_access *access = &loops->accesses.items[i];
         int64_t touched = 1;
         for (int axis = 0; axis < loops->rank; axis++)
-            touched *= access->strides[axis] || access->choices ? loops->sizes[axis] : 1;
+            if (loops->roles[axis] != AXIS_PIECE && (access->strides[axis] || access->choices))
+                touched *= loops->sizes[axis];
         if (access->array != GRAFT_NO_ARRAY && touched + access->written > most) {
             most = touched + access->written;
             best = access;
@@ -127,7 +128,7 @@ void nest_tidy(nest *loops)
 {
     drop_idle_guards(loops);
     for (int axis = loops->rank - 1; axis >= 0; axis--) {
-        if (!loops->product && loops->roles[axis] != AXIS_SUM)
+        if (!loops->product && loops->roles[axis] != AXIS_SUM && loops->roles[axis] != AXIS_PIECE)
             loops->roles[axis] = AXIS_ROW;
         if (loops->sizes[axis] == 1)
             remove_axis(loops, axis);
@@ -139,10 +140,11 @@ void nest_tidy(nest *loops)
     int kept = 0;
     while (kept < loops->rank && loops->roles[kept] != AXIS_SUM)
         kept++;
-    if (!loops->product && kept)
+    bool has_column = kept && loops->roles[kept - 1] != AXIS_PIECE;
+    if (!loops->product && has_column)
         loops->roles[kept - 1] = AXIS_COLUMN;
     loops->sum_is_inner =
-        kept < loops->rank && (!kept || reach(lead, loops->rank - 1) < reach(lead, kept - 1));
+        kept < loops->rank && (!has_column || reach(lead, loops->rank - 1) < reach(lead, kept - 1));
 
     int axis = 0;
     for (axis_role role = 0; role < AXIS_ROLES; role++) {

@@ -17,7 +17,8 @@ enum {
 /* How much of a tile a value varies over. */
 typedef enum spread { SPREAD_NONE, SPREAD_ROWS, SPREAD_ALL } spread;
 
-enum { OP_EXPAND = 200, OP_STORE }; /* besides graft_op: SPREAD_ROWS to SPREAD_ALL, and a store */
+/* Besides graft_op: SPREAD_ROWS to SPREAD_ALL, a store, and a * b + c. */
+enum { OP_EXPAND = 200, OP_STORE, OP_MULTIPLY_ADD };
 
 typedef struct instruction {
     int op;

@@ -49,6 +49,14 @@ static void add_tasks(graft_backend_program *program, const job *work, wave *to)
     to->work += work->work;
 }
 
+/* A thread's memory shares no cache line, nor pair of lines, with another's. */
+static void *own_lines(arena *memory, size_t bytes)
+{
+    const size_t apart = (size_t)2 * HOST_ALIGNMENT;
+    char *start = arena_allocate(memory, bytes + 2 * apart, 1);
+    return start + apart - (uintptr_t)start % apart;
+}
+
 static void add_workspaces(graft_backend_program *program)
 {
     int64_t words = 0;
@@ -61,13 +69,11 @@ static void add_workspaces(graft_backend_program *program)
     const graft_backend_device *device = program->device;
     program->spaces = ARENA_NEW(&program->memory, workspace, device->cpu.threads);
     for (int i = 0; i < device->cpu.threads; i++) {
-        uint32_t *scratch =
-            ARENA_NEW(&program->memory, uint32_t, words + (int64_t)2 * WIDEST_VECTOR);
+
         program->spaces[i] = (workspace){
             .arrays = program->arrays,
-            .values = ARENA_NEW(&program->memory, const uint32_t *, values),
-            .scratch =
-                scratch + WIDEST_VECTOR - (uintptr_t)scratch / sizeof *scratch % WIDEST_VECTOR,
+            .values = own_lines(&program->memory, (size_t)values * sizeof(uint32_t *)),
+            .scratch = own_lines(&program->memory, (size_t)words * sizeof(uint32_t)),
             .blocks = device->blocks + (int64_t)i * BLOCK_WORDS,
         };
     }

@@ -87,6 +87,34 @@ static void assign_buffers(assembler *work, const int *kept, int kept_count)
     }
 }
 
+/* A product that only one sum uses becomes part of that sum, and its own term a mere constant. */
+static graft_term *join_products(arena *memory, const formula *code, const int *kept,
+                                 int kept_count)
+{
+    graft_term *terms =
+        arena_copy(memory, code->terms.items, (size_t)code->terms.count * sizeof *terms);
+    int *uses = ARENA_NEW(memory, int, code->terms.count);
+    for (int index = 0; index < code->terms.count; index++)
+        for (int i = 0; i < terms[index].input_count; i++)
+            uses[terms[index].inputs[i]]++;
+    for (int i = 0; i < code->stores.count + kept_count; i++)
+        uses[i < kept_count ? kept[i] : code->stores.items[i - kept_count].term]++;
+    for (graft_term *sum = terms; sum < terms + code->terms.count; sum++) {
+        for (int side = 0; side < 2 && sum->op == GRAFT_OP_ADD && sum->type == GRAFT_FLOAT32;
+             side++) {
+            graft_term *product = &terms[sum->inputs[side]];
+            if (product->op != GRAFT_OP_MULTIPLY || uses[sum->inputs[side]] > 1)
+                continue;
+            *sum = (graft_term){(graft_op)OP_MULTIPLY_ADD,
+                                GRAFT_FLOAT32,
+                                3,
+                                {product->inputs[0], product->inputs[1], sum->inputs[1 - side]}};
+            *product = (graft_term){GRAFT_OP_CONSTANT, GRAFT_FLOAT32};
+        }
+    }
+    return terms;
+}
+
 routine routine_compile(arena *memory, const nest *loops, const formula *code, int row_axis,
                         int column_axis, const int *kept, int kept_count)
 {
@@ -96,8 +124,9 @@ routine routine_compile(arena *memory, const nest *loops, const formula *code, i
                        .row_axis = row_axis,
                        .column_axis = column_axis},
                       ARENA_NEW(memory, int, code->terms.count)};
+    const graft_term *terms = join_products(memory, code, kept, kept_count);
     for (int term = 0; term < code->terms.count; term++)
-        work.out.places[term] = add_term(&work, &code->terms.items[term]);
+        work.out.places[term] = add_term(&work, &terms[term]);
     for (int i = 0; i < kept_count; i++)
         work.out.places[kept[i]] = operand(&work, kept[i], SPREAD_ALL);
     for (int i = 0; i < code->stores.count; i++) {

@@ -63,11 +63,8 @@ static nest *by_rows(const search *state, const nest *source, int64_t rows)
     loops->accesses.count = 0;
     for (int i = 0; i < source->accesses.count; i++)
         LIST_ADD(state->memory, loops->accesses, source->accesses.items[i]);
-    if (matrix)
-        nest_unfold_product(state->memory, loops);
-    int axis = outermost_axis(loops);
-    bool one_row = matrix ? source->sizes[source->first[AXIS_ROW]] == 1
-                          : loops->roles[axis] == AXIS_COLUMN && !loops->sum_is_inner;
+    int axis = matrix ? loops->first[AXIS_ROW] : outermost_axis(loops);
+    bool one_row = loops->roles[axis] == AXIS_COLUMN && !loops->sum_is_inner;
     rows = rows ? rows : one_row ? 1 : loops->sizes[axis];
     if (loops->sizes[axis] % rows)
         return NULL;
@@ -76,6 +73,10 @@ static nest *by_rows(const search *state, const nest *source, int64_t rows)
     for (int i = 0; i < loops->accesses.count; i++)
         loops->accesses.items[i].strides[0] =
             loops->accesses.items[i].strides[axis] * loops->sizes[axis];
+    if (matrix)
+        nest_unfold_product(state->memory, loops);
+    else
+        nest_tidy(loops);
     int64_t words =
         nest_count(loops, AXIS_ROW) * nest_count(loops, AXIS_COLUMN) * loops->piece_length;
     int64_t weight = matrix ? 1 : 4;

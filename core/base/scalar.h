@@ -7,7 +7,7 @@
 typedef unsigned int uint;
 
 #define FUNCTION static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
+
 #define PRECISE
 #define TO_FLOAT(x) ((float)(x))
 #define TO_INT(x) ((int)(x))

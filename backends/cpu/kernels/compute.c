@@ -12,8 +12,8 @@
             out[i] = (uint32_t)(formula);                                                          \
     return
 #define FLOATS(formula) WORDS(float_bits(formula))
-#define FLOAT(words) bits_float((words)[i])
-#define INT(words) ((int32_t)(words)[i])
+#define FLOAT(input) bits_float((input)[i])
+#define INT(input) ((int32_t)(input)[i])
 
 #define OPERANDS                                                                                   \
     const uint32_t *a = inputs[0], *b = inputs[1], *c = inputs[2];                                 \
@@ -27,6 +27,7 @@ static void compute_floats(int op, uint32_t *out, const uint32_t *const *inputs,
     case GRAFT_OP_ADD: FLOATS(FLOAT(a) + FLOAT(b));
     case GRAFT_OP_SUBTRACT: FLOATS(FLOAT(a) - FLOAT(b));
     case GRAFT_OP_MULTIPLY: FLOATS(FLOAT(a) * FLOAT(b));
+    case OP_MULTIPLY_ADD: FLOATS(FLOAT(a) * FLOAT(b) + FLOAT(c));
     case GRAFT_OP_DIVIDE: FLOATS(FLOAT(a) / FLOAT(b));
     case GRAFT_OP_MINIMUM: FLOATS(minimum(FLOAT(a), FLOAT(b)));
     case GRAFT_OP_MAXIMUM: FLOATS(maximum(FLOAT(a), FLOAT(b)));
@@ -82,15 +83,18 @@ static void cast(graft_type from, graft_type to, uint32_t *out, const uint32_t *
     }
 }
 
+#undef MULTIPLY_HIGH
+#define MULTIPLY_HIGH multiply_high
+
 static void random_words(uint32_t word, uint32_t *out, const uint32_t *const *inputs,
                          const int64_t *steps, int64_t count)
 {
-    for (int64_t vector = 0; vector < count / LANES; vector++, out += LANES) {
-        const uint32_t *in[GRAFT_MAX_TERM_INPUTS];
-        for (int i = 0; i < GRAFT_MAX_TERM_INPUTS; i++)
-            in[i] = inputs[i] + vector * steps[i];
-        EACH_LANE (i, LANES)
-            out[i] = philox(in[0][i], in[1][i], in[2][i], in[3][i], in[4][i], in[5][i], word);
+    for (int64_t vector = 0; vector < count / LANES; vector++) {
+        words in[GRAFT_MAX_TERM_INPUTS];
+        UNROLLED for (int i = 0; i < GRAFT_MAX_TERM_INPUTS; i++) in[i] =
+            *(const words *)(inputs[i] + vector * steps[i]);
+        PHILOX_ROUNDS(in[0], in[1], in[2], in[3], in[4], in[5]);
+        ((words *)out)[vector] = in[word ^ 2];
     }
 }
 

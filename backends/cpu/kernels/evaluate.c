@@ -106,17 +106,17 @@ static void store(const window *view, const uint32_t *values, bool varies)
     const int64_t stride = view->column_stride;
     for (int64_t row = 0; row < view->rows; row++, values += varies ? view->pitch : 0) {
         int64_t first = view->first + row * view->row_stride;
-        uint32_t *words = (uint32_t *)view->array + (view->bytes ? 0 : first);
+        uint32_t *target = (uint32_t *)view->array + (view->bytes ? 0 : first);
         if (view->bytes)
             for (int64_t i = 0; i < columns; i++)
                 ((uint8_t *)view->array)[first + i * stride] = (uint8_t)values[i * varies];
         else if (stride != 1)
             for (int64_t i = 0; i < columns; i++)
-                words[i * stride] = values[i * varies];
+                target[i * stride] = values[i * varies];
         else if (varies)
-            copy_words(words, values, columns);
+            copy_words(target, values, columns);
         else
-            fill_words(words, *values, columns);
+            fill_words(target, *values, columns);
     }
 }
 

@@ -47,7 +47,7 @@ INLINE void combine_vector(graft_reducer reducer, tally into, const uint32_t *va
 }
 
 typedef struct source {
-    const uint32_t *words;
+    const uint32_t *start;
     int64_t step; /* 0 if it is one repeated vector, else 1 */
 } source;
 
@@ -56,10 +56,10 @@ static void combine(graft_reducer reducer, tally into, source values, source pos
 {
     int64_t done = 0;
     for (; done + LANES <= count; done += LANES)
-        combine_vector(reducer, tally_at(into, done), values.words + done * values.step,
-                       positions.words + done * positions.step, LANES);
-    combine_vector(reducer, tally_at(into, done), values.words + done * values.step,
-                   positions.words + done * positions.step, count - done);
+        combine_vector(reducer, tally_at(into, done), values.start + done * values.step,
+                       positions.start + done * positions.step, LANES);
+    combine_vector(reducer, tally_at(into, done), values.start + done * values.step,
+                   positions.start + done * positions.step, count - done);
 }
 
 /* Folds `count` runs of `length` words into the first, by halves. */

@@ -142,10 +142,15 @@ void multiply_unit(const job *work, workspace *space, int64_t unit)
 {
     const nest *loops = work->loops;
     block out = {.sums = space->blocks + LEFT_WORDS + RIGHT_WORDS};
-    out.columns = part_of(unit % work->column_units, work->columns, nest_count(loops, AXIS_COLUMN));
-    unit /= work->column_units;
-    out.rows = part_of(unit % work->row_units, work->rows, nest_count(loops, AXIS_ROW));
-    set_point(loops, 0, loops->first[AXIS_ROW], unit / work->row_units, out.point);
+    /* Neighbouring units go to one thread. Giving it the same columns of a layer's weights in the
+     * forward pass and in the update keeps them in its own cache. */
+    const bool by_columns = work->row_units <= 4 * work->column_units;
+    int64_t row_unit = (by_columns ? unit : unit / work->column_units) % work->row_units;
+    int64_t column_unit = (by_columns ? unit / work->row_units : unit) % work->column_units;
+    out.columns = part_of(column_unit, work->columns, nest_count(loops, AXIS_COLUMN));
+    out.rows = part_of(row_unit, work->rows, nest_count(loops, AXIS_ROW));
+    set_point(loops, 0, loops->first[AXIS_ROW], unit / (work->row_units * work->column_units),
+              out.point);
     out.depth = part_of(out.point[0], loops->piece_length, nest_count(loops, AXIS_SUM));
     out.pitch = round_up(out.columns.count, LANES);
     if (work->blas)

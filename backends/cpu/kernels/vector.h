@@ -35,6 +35,28 @@
 typedef float floats __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
 typedef int32_t ints __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
 
+typedef uint32_t words __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
+typedef uint64_t word_pairs __attribute__((vector_size(LANES * 4)));
+
+/* Multiplies the low word of each pair. */
+INLINE word_pairs multiply_wide(word_pairs pairs, uint32_t factor)
+{
+#if defined(__AVX512F__)
+    return (word_pairs)_mm512_mul_epu32((__m512i)pairs, _mm512_set1_epi32((int)factor));
+#elif defined(__AVX2__)
+    return (word_pairs)_mm256_mul_epu32((__m256i)pairs, _mm256_set1_epi32((int)factor));
+#else
+    return (pairs & UINT32_MAX) * factor;
+#endif
+}
+
+INLINE words multiply_high(uint32_t factor, words values)
+{
+    word_pairs even = multiply_wide((word_pairs)values, factor);
+    word_pairs odd = multiply_wide((word_pairs)values >> 32, factor);
+    return (words)(even >> 32 | (odd & ~(uint64_t)UINT32_MAX));
+}
+
 /* These two touch only the first `count` words of memory, which is fewer than LANES. */
 INLINE floats load_some(const void *from, int64_t count)
 {
@@ -73,7 +95,7 @@ INLINE void copy_words(void *to, const void *from, int64_t count)
 
 INLINE void fill_words(void *to, uint32_t word, int64_t count)
 {
-    floats values = (floats)((ints){0} + (int32_t)word);
+    floats values = (floats)((words){0} + word);
     int64_t whole = count / LANES;
     for (int64_t i = 0; i < whole; i++)
         ((floats *)to)[i] = values;
