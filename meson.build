@@ -1,7 +1,7 @@
 project('graft', 'c',
   version: '0.1.0',
   meson_version: '>=1.0',
-  default_options: ['c_std=c11', 'buildtype=release', 'warning_level=3', 'b_ndebug=if-release'])
+  default_options: ['c_std=c11', 'buildtype=release', 'warning_level=3'])
 
 cc = meson.get_compiler('c')
 add_project_arguments('-D_GNU_SOURCE', '-DGRAFT_VERSION="@0@"'.format(meson.project_version()),
@@ -29,11 +29,16 @@ subdir('conformance')
 subdir('core')
 libgraft = shared_library('graft', link_whole: core, dependencies: core_dependencies,
   version: meson.project_version(), install: true)
-graft_dep = declare_dependency(link_with: libgraft, include_directories: public_includes)
 
 subdir('shaders')
 subdir('backends')
 subdir('plugins.d')
+
+graft_dep = declare_dependency(link_with: libgraft, include_directories: public_includes)
+meson.override_dependency('graft', graft_dep)
+meson.override_dependency('graft-backend', declare_dependency(include_directories: public_includes,
+  variables: {'plugindir': get_option('prefix') / plugin_root}))
+subdir('packaging')
 
 subdir('cli')
 up_to_prefix = []
@@ -44,7 +49,9 @@ graft = executable('graft', cli_sources, include_directories: top_includes,
   dependencies: [graft_dep, jansson, math, threads],
   install: true, install_rpath: '$ORIGIN' / '/'.join(up_to_prefix) / get_option('libdir'))
 
-subdir('examples')
-subdir('tests')
+if not meson.is_subproject()
+  subdir('examples')
+  subdir('tests')
+endif
 
 summary({'plugins': ', '.join(plugins.keys())})

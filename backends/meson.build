@@ -1,8 +1,8 @@
 backend_includes = include_directories('.')
 common = declare_dependency(
   link_with: static_library('common',
-    'common/host_memory.c', 'common/lower.c', 'common/nest.c', 'common/options.c',
-    'common/rewrite.c', 'common/waves.c',
+    'common/cores.c', 'common/host_memory.c', 'common/lower.c', 'common/nest.c',
+    'common/options.c', 'common/rewrite.c', 'common/waves.c',
     dependencies: base, gnu_symbol_visibility: 'hidden', pic: true),
   include_directories: backend_includes,
   dependencies: base)
@@ -15,6 +15,7 @@ plugin_settings = {
   'install_dir': plugin_root / 'backends',
 }
 plugins = {}
+plugin_libraries = []
 
 if get_option('reference').allowed()
   plugins += {'reference': shared_library('graft-reference',
@@ -49,7 +50,7 @@ if get_option('cpu').allowed()
     link_with: kernels, dependencies: [common, dl, threads], kwargs: plugin_settings)}
 
   openblas = dependency('openblas')
-  shared_library('graft-cpu-blas', 'cpu/blas.c',
+  plugin_libraries += shared_library('graft-cpu-blas', 'cpu/blas.c',
     dependencies: [
       common, threads,
       openblas.partial_dependency(compile_args: true, includes: true).as_system(),
@@ -79,3 +80,22 @@ if (glslang_validator.found() and glslang[0].found() and glslang[1].found() and 
     'vulkan/plugin.c', 'vulkan/program.c', 'vulkan/queue.c', 'vulkan/spirv.c',
     dependencies: [gpu, glslang, dl], kwargs: plugin_settings)}
 endif
+
+opencl = dependency('OpenCL', required: get_option('opencl'))
+if opencl.found()
+  plugins += {'opencl': shared_library('graft-opencl',
+    'opencl/kernel.c', 'opencl/memory.c', 'opencl/plugin.c', 'opencl/program.c',
+    dependencies: [gpu, opencl], kwargs: plugin_settings)}
+endif
+
+# A broken template should fail the build, and not a user's run.
+if 'vulkan' in plugins and meson.can_run_host_binaries()
+  instance = custom_target('instance.comp', output: 'instance.comp',
+    command: [executable('instantiate', 'gpu/instantiate.c', dependencies: gpu), '@OUTPUT@'])
+  custom_target('instance.spv', input: instance, output: 'instance.spv', build_by_default: true,
+    command: [glslang_validator, '--quiet', '--target-env', 'vulkan1.1', '@INPUT@', '-o', '@OUTPUT@'])
+endif
+
+foreach _, library : plugins
+  plugin_libraries += library
+endforeach

@@ -32,7 +32,7 @@ static bool open_devices(bench *run, graft_error *error)
     graft_device_params params = run->given->device;
     const char *variable = getenv("GRAFT_DEVICE");
     if (!params.device && (!variable || !*variable) &&
-        !graft_plugins_list(&params, note_devices, run, error))
+        !graft_plugins_list(&params, NULL, note_devices, run, error))
         return false;
     run->count += !run->count;
     for (size_t i = 0; i < run->count; i++) {
@@ -172,12 +172,9 @@ static int run_bench(const invocation *given)
     unsigned chosen = choose_workloads(flag_value(given, "workload"));
     if (!chosen || (flag_value(given, "workload") && has_job(given)))
         return usage_error(given, "--workload takes online, mlp, cnn, wide or resnet9, and no job");
-    bench run = {.given = given};
-    char *end = "";
-    const char *seconds = flag_value(given, "seconds");
-    run.params.seconds = seconds ? strtod(seconds, &end) : 1;
-    if (*end || !(run.params.seconds > 0 && run.params.seconds <= 3600))
-        return usage_error(given, "--seconds takes a number above 0, up to 3600");
+    bench run = {.given = given, .params.seconds = 1};
+    if (!flag_seconds(given, "seconds", &run.params.seconds))
+        return EXIT_USAGE;
     int status = 0;
     graft_job *job = has_job(given) ? job_from(given, given->operands[1], &status) : NULL;
     run.rows = json_array();

@@ -35,10 +35,12 @@ typedef struct command {
 } command;
 
 extern const command devices_command, train_command, eval_command, predict_command, info_command,
-    bench_command;
+    conform_command, bench_command;
 
 /* The flag's last value; "" for a switch; NULL if it was not given. */
 const char *flag_value(const invocation *given, const char *name);
+/* Leaves `seconds` alone if the flag was not given. False after a usage error was printed. */
+bool flag_seconds(const invocation *given, const char *name, double *seconds);
 /* These print to stderr and return the exit status. */
 int usage_error(const invocation *given, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
@@ -46,6 +48,8 @@ int failure(const graft_error *error);
 int out_of_memory(void);
 /* Prints and releases the value. */
 int print_json(json_t *value);
+/* Replaces the file with what `print` writes, and returns the exit status. */
+int save_text(const char *path, void (*print)(FILE *out, const void *user), const void *user);
 /* JSON has no NaN, and its strings must be UTF-8. */
 json_t *json_number(double value);
 json_t *json_text(const char *text);

@@ -69,7 +69,7 @@ static int devices(const invocation *given)
     graft_device_free(device);
 
     graft_error error;
-    if (!graft_plugins_list(&params, show_plugin, &list, &error)) {
+    if (!graft_plugins_list(&params, NULL, show_plugin, &list, &error)) {
         json_decref(list.plugins);
         return failure(&error);
     }

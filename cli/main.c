@@ -6,7 +6,8 @@
 #include <string.h>
 
 static const command *const commands[] = {&train_command, &eval_command,    &predict_command,
-                                          &info_command,  &devices_command, &bench_command};
+                                          &info_command,  &devices_command, &conform_command,
+                                          &bench_command};
 
 static const flag common_flags[] = {
     {"config", "FILE", "a config file, read after the standard ones"},
@@ -54,6 +55,15 @@ const char *flag_value(const invocation *given, const char *name)
         if (!strcmp(given->flags[i].name, name))
             return given->flags[i].value;
     return NULL;
+}
+
+bool flag_seconds(const invocation *given, const char *name, double *seconds)
+{
+    char *end = "";
+    if (flag_value(given, name))
+        *seconds = strtod(flag_value(given, name), &end);
+    return (!*end && *seconds > 0 && *seconds <= 86400) ||
+           !usage_error(given, "--%s takes a number of seconds above 0, up to 86400", name);
 }
 
 static int unknown_flag(const invocation *given, const char *word, size_t length)

@@ -105,8 +105,15 @@ static int eval(const invocation *given)
                                         : usage_error(given, "--targets is missing");
 }
 
-static void write_csv(FILE *out, const subject *loaded, const graft_predictions *results)
+typedef struct table {
+    const subject *loaded;
+    const graft_predictions *results;
+} table;
+
+static void write_csv(FILE *out, const void *user)
 {
+    const subject *loaded = ((const table *)user)->loaded;
+    const graft_predictions *results = ((const table *)user)->results;
     bool chances = !strcmp(graft_model_describe(loaded->model)->loss, "cross_entropy");
     fputs(results->labels ? "label," : "", out);
     for (int64_t i = 0; i < loaded->outputs; i++)
@@ -119,24 +126,6 @@ static void write_csv(FILE *out, const subject *loaded, const graft_predictions 
             fprintf(out, "%.9g%c", (double)results->probabilities[row * loaded->outputs + i],
                     i + 1 < loaded->outputs ? ',' : '\n');
     }
-}
-
-static int save_csv(const char *path, const subject *loaded, const graft_predictions *results)
-{
-    char *text = NULL;
-    size_t size = 0;
-    FILE *out = open_memstream(&text, &size);
-    if (!out)
-        return out_of_memory();
-    write_csv(out, loaded, results);
-    bool whole = !ferror(out);
-    whole &= !fclose(out);
-    graft_error error;
-    int status = !whole                                      ? out_of_memory()
-                 : graft_file_save(path, text, size, &error) ? 0
-                                                             : failure(&error);
-    free(text);
-    return status;
 }
 
 static json_t *predictions_json(const subject *loaded, const graft_predictions *results)
@@ -172,11 +161,11 @@ static int deliver(const invocation *given, const subject *loaded, const graft_p
     if (!path && given->json)
         return print_json(predictions_json(loaded, results));
     if (!path) {
-        write_csv(stdout, loaded, results);
+        write_csv(stdout, &(table){loaded, results});
         return 0;
     }
     int status = results->outputs ? save_npy(path, loaded, results->outputs)
-                                  : save_csv(path, loaded, results);
+                                  : save_text(path, write_csv, &(table){loaded, results});
     if (status || !given->json)
         return status;
     return print_json(json_pack("{s:o, s:I, s:o}", "device",

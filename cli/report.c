@@ -38,6 +38,24 @@ int print_json(json_t *value)
     return 0;
 }
 
+int save_text(const char *path, void (*print)(FILE *out, const void *user), const void *user)
+{
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    if (!out)
+        return out_of_memory();
+    print(out, user);
+    bool whole = !ferror(out);
+    whole &= !fclose(out);
+    graft_error error;
+    int status = !whole                                      ? out_of_memory()
+                 : graft_file_save(path, text, size, &error) ? 0
+                                                             : failure(&error);
+    free(text);
+    return status;
+}
+
 json_t *json_number(double value)
 {
     return isfinite(value) ? json_real(value) : json_null();

@@ -8,8 +8,8 @@ base = declare_dependency(
 
 core_dependencies = [base, dl, jansson, dependency('inih'), dependency('zlib')]
 core = static_library('core',
-  'compile/analyse.c', 'compile/describe.c', 'compile/emit.c', 'compile/fuse.c',
-  'compile/program.c', 'compile/schedule.c',
+  'compile/analyse.c', 'compile/describe.c', 'compile/emit.c', 'compile/fallback.c',
+  'compile/fuse.c', 'compile/program.c', 'compile/schedule.c',
   'graph/elementwise.c', 'graph/gradient.c', 'graph/graph.c', 'graph/reduce.c', 'graph/view.c',
   'graph/window.c',
   'io/file.c', 'io/idx.c', 'io/ini.c', 'io/npy.c', 'io/safetensors.c', 'io/tensor.c',

@@ -1,4 +1,4 @@
 foreach name : plugins.keys()
-  configure_file(input: name + '.conf', output: name + '.conf', copy: true,
+  plugin_libraries += import('fs').copyfile(name + '.conf', install: true,
     install_dir: plugin_root / 'plugins.d')
 endforeach

@@ -2,14 +2,9 @@
 #ifndef CPU_POOL_H
 #define CPU_POOL_H
 
-#include "base/base.h"
-
-enum { MOST_THREADS = 256 };
+#include "common/cores.h"
 
 typedef struct pool pool;
-
-/* The cores that the affinity mask and the cgroup's quota allow. */
-int usable_cores(void);
 
 /* `threads` counts the caller. Workers start at the first run. */
 pool *pool_create(int threads, graft_error *error);

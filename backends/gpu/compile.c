@@ -1,9 +1,9 @@
 /* Builds a plan's kernels in parallel: a driver can take a quarter of a second over each. */
+#include "common/cores.h"
 #include "gpu/gpu.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
 enum { MOST_COMPILERS = 16 };
 
@@ -35,8 +35,7 @@ bool gpu_plan_compile(gpu_plan *plan,
 {
     workshop shop = {plan, compile, user, 0, false, error};
     pthread_t helpers[MOST_COMPILERS];
-    int64_t wanted =
-        min64(min64(MOST_COMPILERS, sysconf(_SC_NPROCESSORS_ONLN)), plan->kernels.count) - 1;
+    int64_t wanted = min64(min64(MOST_COMPILERS, usable_cores()), plan->kernels.count) - 1;
     int started = 0;
     while (started < wanted && !pthread_create(&helpers[started], NULL, compile_some, &shop))
         started++;

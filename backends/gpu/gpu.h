@@ -15,10 +15,13 @@ typedef struct gpu_limits {
     bool addresses;
     uint64_t alignment, largest_allocation;
     int64_t groups_an_axis;
-    int units; /* multiprocessors, or a guess */
+    bool straight_barriers; /* the compiler cannot be trusted with a barrier inside a branch */
+    int units;              /* multiprocessors, or a guess */
 } gpu_limits;
 
-extern const char shader_prelude_glsl[];
+extern const char shader_prelude_glsl[], shader_prelude_cl[];
+
+#define STATUS(done) ((done) ? GRAFT_OK : error->status)
 
 typedef struct gpu_settings {
     uint64_t memory_limit; /* 0 for none */
@@ -70,6 +73,11 @@ bool gpu_supports(const gpu_limits *limits, const graft_command *command);
 /* Free the plan's arena afterwards, even after a failure. */
 bool gpu_plan_make(gpu_plan *plan, const graft_host *host, const gpu_limits *limits,
                    const graft_command_list *list, graft_error *error);
+/* Allocates the heaps into a list that ends in NULL; free its entries even after a failure. */
+bool gpu_plan_allocate(gpu_plan *plan, graft_backend_device *device,
+                       graft_status (*allocate_heap)(graft_backend_device *, uint64_t,
+                                                     graft_backend_storage **, graft_error *),
+                       graft_backend_storage ***heaps, graft_error *error);
 /* Calls `compile` once for each distinct source, on several threads. */
 bool gpu_plan_compile(gpu_plan *plan,
                       bool (*compile)(void *user, gpu_kernel *kernel, graft_error *error),

@@ -74,7 +74,7 @@ static bool try_bundling(const making *work, bundle *into, const part *next)
         far |= array != GRAFT_NO_ARRAY &&
                work->plan->nests.array_bytes.items[array] > work->limits->binding_bytes;
     }
-    bool alone = next->heavy || far;
+    bool alone = next->heavy || far || (next->shared_words && work->limits->straight_barriers);
     if (into->count &&
         (alone || into->closed || into->count == MOST_PARTS ||
          arrays.count > work->limits->bindings || into->parts[0]->threads != next->threads))
@@ -112,10 +112,13 @@ static bool add_kernel(const making *work, const bundle *parts)
     writer *out = &writing;
     int64_t groups = 0;
     int64_t shared_words = 1;
+
     for (int i = 0; i < parts->count; i++) {
         const part *next = parts->parts[i];
-        text_add(&body, "%sif (GROUP < %s) {\nconst uint group = GROUP - %s;\n", i ? "else " : "",
-                 number(out, groups + next->groups), number(out, groups));
+        text_add(&body, "%s", i ? "else " : "");
+        if (i + 1 < parts->count || groups + next->groups > work->limits->groups_an_axis)
+            text_add(&body, "if (GROUP < %s) ", number(out, groups + next->groups));
+        text_add(&body, "{\nconst uint group = GROUP - %s;\n", number(out, groups));
         next->write(out, next);
         text_add(&body, "}\n");
         groups += next->groups;
@@ -260,4 +263,18 @@ bool gpu_plan_make(gpu_plan *plan, const graft_host *host, const gpu_limits *lim
 {
     making work = {plan, host, limits, list, error};
     return arena_guard(&plan->memory, make, &work, error);
+}
+
+bool gpu_plan_allocate(gpu_plan *plan, graft_backend_device *device,
+                       graft_status (*allocate_heap)(graft_backend_device *, uint64_t,
+                                                     graft_backend_storage **, graft_error *),
+                       graft_backend_storage ***heaps, graft_error *error)
+{
+    *heaps = ARENA_NEW(&plan->memory, graft_backend_storage *, plan->heap_bytes.count + 1);
+    if (!*heaps)
+        return FAIL_MEMORY(error);
+    for (int i = 0; i < plan->heap_bytes.count; i++)
+        if (allocate_heap(device, plan->heap_bytes.items[i], &(*heaps)[i], error))
+            return FAIL_AT(error, "the program's working memory");
+    return true;
 }

@@ -86,13 +86,13 @@ static int write_operand(writer *out, const part *self, int operand, text *fetch
     bool along_lines = runs_along_lines(self->loops, operand);
     /* Along the terms, pairs of threads share a line: a whole 32-byte sector, and no bank twice. */
     text place = {.memory = out->memory};
-    text_add(&place, "const uint quad = load * %du + THREAD;\n", self->threads);
+    text_add(&place, "const uint item = load * %du + THREAD;\n", self->threads);
     if (along_lines)
-        text_add(&place, "const uint quad_line = quad %% %du * 4u, quad_term = quad / %du;\n",
+        text_add(&place, "const uint quad_line = item %% %du * 4u, quad_term = item / %du;\n",
                  lines / QUAD, lines / QUAD);
     else
         text_add(&place,
-                 "const uint quad_line = quad / 2u %% %du, quad_term = quad %% 2u * 4u + quad / "
+                 "const uint quad_line = item / 2u %% %du, quad_term = item %% 2u * 4u + item / "
                  "%du * 8u;\n",
                  lines, 2 * lines);
     text load = {.memory = out->memory};

@@ -30,7 +30,9 @@ void gpu_clamp_limits(gpu_limits *limits, const gpu_settings *settings)
     limits->shared_bytes = (int)min64(limits->shared_bytes, minimal ? 16 << 10 : 48 << 10);
     limits->bindings = (int)min64(limits->bindings, minimal ? 4 : MOST_BINDINGS);
     limits->alignment = (uint64_t)max64((int64_t)limits->alignment, 256);
-    limits->groups_an_axis = min64(limits->groups_an_axis, minimal ? 65535 : INT32_MAX);
+    /* OpenCL has no such limit to lower, and a second axis would put barriers inside a branch. */
+    limits->groups_an_axis =
+        min64(limits->groups_an_axis, minimal && !limits->straight_barriers ? 65535 : INT32_MAX);
     if (minimal && limits->addresses)
         limits->binding_bytes = 128 << 20;
     /* Indices are 32 bits wide. */

@@ -71,7 +71,7 @@ struct graft_backend_device {
 };
 
 bool vulkan_check(VkResult result, const char *action, graft_error *error);
-#define STATUS(done) ((done) ? GRAFT_OK : error->status)
+
 /* The size of the largest heap of device memory. */
 uint64_t vulkan_memory_size(const VkPhysicalDeviceMemoryProperties *memory);
 

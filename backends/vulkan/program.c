@@ -88,17 +88,15 @@ static bool prepare(graft_backend_device *device, graft_backend_program *program
                     graft_error *error)
 {
     gpu_plan *plan = &program->plan;
-    program->heaps = ARENA_NEW(&plan->memory, graft_backend_storage *, plan->heap_bytes.count + 1);
+
     program->bound = ARENA_NEW(&plan->memory, graft_backend_storage, plan->nests.binding_count);
     program->sets = ARENA_NEW(&plan->memory, VkDescriptorSet, plan->kernels.count);
     program->segments = ARENA_NEW(&plan->memory, recording, plan->kernels.count);
-    if (!program->heaps || !program->bound || !program->sets || !program->segments)
+    if (!program->bound || !program->sets || !program->segments)
         return FAIL_MEMORY(error);
-    for (int i = 0; i < plan->heap_bytes.count; i++)
-        if (memory_allocate(device, plan->heap_bytes.items[i], &program->heaps[i], error))
-            return FAIL_AT(error, "the program's working memory");
     cut_segments(program);
-    return gpu_plan_compile(plan, pipeline_create, device, error) &&
+    return gpu_plan_allocate(plan, device, memory_allocate, &program->heaps, error) &&
+           gpu_plan_compile(plan, pipeline_create, device, error) &&
            allocate_sets(device, program, error);
 }
 

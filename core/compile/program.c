@@ -1,6 +1,6 @@
 /* Drives the compiler, and hands its commands to the device. */
 #include "compile/compile.h"
-#include "plugin/device.h"
+#include "compile/fallback.h"
 
 #include <graft/program.h>
 
@@ -14,6 +14,7 @@ struct graft_program {
     graft_backend_storage **storage;
     graft_backend_program *handle;
     bool created;
+    split_program *split; /* in place of the handle, when the fallback runs some commands */
 };
 
 typedef struct compilation {
@@ -52,13 +53,18 @@ static bool isolate(compiler *work, node_list nodes)
     return changed;
 }
 
+static bool takes(graft_device *device, const graft_command *command)
+{
+    return device && device->backend->supports(device->handle, command);
+}
+
 /* Breaks up the commands that the device refuses. Returns one of them, or NULL. */
 static const graft_command *find_refused(compiler *work, graft_device *device, bool *changed)
 {
     const graft_command *refused = NULL;
     *changed = false;
     for (int i = 0; i < work->commands.count; i++) {
-        if (device->backend->supports(device->handle, work->commands.items[i]))
+        if (takes(device, work->commands.items[i]))
             continue;
         refused = work->commands.items[i];
         *changed |= isolate(work, work->groups.items[i].input);
@@ -67,7 +73,24 @@ static const graft_command *find_refused(compiler *work, graft_device *device, b
     return refused;
 }
 
-static bool make_commands(compiler *work, graft_device *device, graft_error *error)
+static bool check_fallback(const compiler *work, graft_device *device, const graft_command *refused,
+                           graft_error *error)
+{
+    if (!device->fallback)
+        return FAIL(error, GRAFT_UNSUPPORTED,
+                    "%s does not support the command \"%s\", and its config has no \"fallback\"",
+                    device->id, refused->label);
+    for (int i = 0; i < work->commands.count; i++)
+        if (!takes(device, work->commands.items[i]) &&
+            !takes(device->fallback, work->commands.items[i]))
+            return FAIL(error, GRAFT_UNSUPPORTED,
+                        "neither %s nor its fallback supports the command \"%s\"", device->id,
+                        work->commands.items[i]->label);
+    return true;
+}
+
+/* Sets `lacking` if some commands are left to the fallback. */
+static bool make_commands(compiler *work, graft_device *device, bool *lacking, graft_error *error)
 {
     for (;;) {
         analyse(work);
@@ -79,9 +102,10 @@ static bool make_commands(compiler *work, graft_device *device, graft_error *err
         const graft_command *refused = find_refused(work, device, &changed);
         if (!refused)
             return true;
-        if (!changed)
-            return FAIL(error, GRAFT_UNSUPPORTED, "%s does not support the command \"%s\"",
-                        device->id, refused->label);
+        if (!changed) {
+            *lacking = true;
+            return check_fallback(work, device, refused, error);
+        }
     }
 }
 
@@ -94,9 +118,16 @@ static bool compile(void *context)
                      .values = ARENA_NEW(&program->memory, value, job->graph->count)};
     for (int id = 0; id < job->graph->count; id++)
         work.values[id].alone = job->unfused;
-    if (!make_commands(&work, program->device, job->error))
+    bool lacking = false;
+    if (!make_commands(&work, program->device, &lacking, job->error))
         return false;
     schedule(&work);
+    /* The schedule may have added copies. */
+    for (int i = 0; i < work.commands.count && !lacking; i++) {
+        lacking = !takes(program->device, work.commands.items[i]);
+        if (lacking && !check_fallback(&work, program->device, work.commands.items[i], job->error))
+            return false;
+    }
 
     const graft_host *host = &program->device->plugin->host.abi;
     for (int i = 0; host->log && i < work.commands.count; i++) {
@@ -115,7 +146,8 @@ static bool compile(void *context)
                              .binding_count = work.bindings.count,
                              .commands = (const graft_command *const *)work.commands.items,
                              .array_bytes = work.array_bytes.items};
-    return true;
+    return !lacking ||
+           split_create(work.memory, program->device, &program->list, &program->split, job->error);
 }
 
 graft_program *graft_program_create(graft_device *device, const graft_graph *graph,
@@ -129,7 +161,7 @@ graft_program *graft_program_create(graft_device *device, const graft_graph *gra
     program->device = device_retain(device);
     compilation job = {program, graph, params && params->unfused, error};
     if (arena_guard(&program->memory, compile, &job, error)) {
-        if (!program->list.command_count)
+        if (!program->list.command_count || program->split)
             return program;
         program->created =
             DEVICE_CALL(device, error, create_program, &program->list, &program->handle);
@@ -144,6 +176,7 @@ void graft_program_free(graft_program *program)
 {
     if (!program)
         return;
+    split_free(program->split);
     if (program->created) {
         graft_device_wait(program->device, NULL);
         program->device->backend->destroy_program(program->device->handle, program->handle);
@@ -160,6 +193,8 @@ bool graft_program_run(graft_program *program, uint64_t count, graft_error *erro
     if (!program)
         return FAIL(error, GRAFT_INVALID, "there is no program");
     graft_device *device = program->device;
+    if (program->split)
+        return split_run(program->split, program->arrays, count, error);
     return !program->created || !count ||
            DEVICE_CALL(device, error, run, program->handle, program->storage, count,
                        &device->latest);
@@ -199,7 +234,7 @@ bool graft_program_profile(graft_program *program, graft_timing_callback *report
     if (!program || !report)
         return FAIL(error, GRAFT_INVALID, "profiling needs a program and a callback");
     graft_device *device = program->device;
-    if (!device->backend->timings)
+    if (!device->backend->timings || program->split)
         return FAIL(error, GRAFT_UNSUPPORTED, "%s cannot time its stages", device->id);
     return !program->created ||
            DEVICE_CALL(device, error, timings, program->handle, program->storage, report, user);

@@ -98,7 +98,7 @@ static bool set_plugin(config *settings, const char *file, const ini_entry *entr
                                                    .enabled = true};
     }
     plugin_config *plugin = &settings->plugins[index];
-    static const char *const keys[] = {"library", "enabled", "priority"};
+    static const char *const keys[] = {"library", "enabled", "priority", "fallback"};
     int64_t priority;
     switch (FIND_NAME("", entry->key, keys, NULL)) {
     case 0: return set_library(settings, plugin, file, entry->value, error);
@@ -107,6 +107,10 @@ static bool set_plugin(config *settings, const char *file, const ini_entry *entr
         if (!parse_integer(entry->value, -1000000, 1000000, &priority, error))
             return false;
         plugin->priority = (int)priority;
+        return true;
+    case 3:
+        plugin->fallback = strcmp(entry->value, "none") != 0 ? entry->value : NULL;
+        plugin->fallback_origin = entry->origin;
         return true;
     default: return set_option(plugin, entry, error);
     }
@@ -188,13 +192,27 @@ static int by_priority(const void *first, const void *second)
     return a->priority != b->priority ? b->priority - a->priority : strcmp(a->name, b->name);
 }
 
-config *config_read(const char *path, graft_error *error)
+/* build/libacme.so.1 is named acme. */
+static bool use_library(config *settings, const char *path, graft_error *error)
+{
+    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    name += strncmp(name, "lib", 3) ? 0 : 3;
+    int length = (int)strcspn(name, ".:, \t");
+    settings->plugin_count = 1;
+    settings->plugins[0] = (plugin_config){
+        .name = length ? arena_format(&settings->memory, "%.*s", length, name) : "plugin",
+        .library = arena_format(&settings->memory, "%s%s", strchr(path, '/') ? "" : "./", path),
+        .declared_in = "the arguments",
+        .enabled = true};
+    return (settings->plugins[0].name && settings->plugins[0].library) || FAIL_MEMORY(error);
+}
+
+config *config_read(const graft_device_params *params, graft_error *error)
 {
     config *settings = allocate(1, sizeof *settings, error);
     if (!settings)
         return NULL;
-    if (!path)
-        path = secure_getenv("GRAFT_CONFIG");
+    const char *path = params->config ? params->config : secure_getenv("GRAFT_CONFIG");
     const char *user = user_folder(&settings->memory, "XDG_CONFIG_HOME", ".config");
     if (find_installation(settings, error) &&
         read_folder(settings, settings->installation, error) &&
@@ -202,7 +220,8 @@ config *config_read(const char *path, graft_error *error)
         (!user || read_folder(settings, user, error)) &&
         (!path || !*path ||
          read_file(settings, arena_format(&settings->memory, "%s", path), false, error)) &&
-        check_sections(settings, error)) {
+        check_sections(settings, error) &&
+        (!params->library || use_library(settings, params->library, error))) {
         qsort(settings->plugins, settings->plugin_count, sizeof(plugin_config), by_priority);
         return settings;
     }

@@ -4,6 +4,8 @@
 
 #include "base/arena.h"
 
+#include <graft/device.h>
+
 enum { MOST_PLUGINS = 64, MOST_OPTIONS = 32 };
 
 typedef struct plugin_config {
@@ -12,6 +14,7 @@ typedef struct plugin_config {
     const char *declared_in;
     const char *origin; /* where it was first mentioned */
     bool from_plugins_folder;
+    const char *fallback, *fallback_origin; /* a plugin's name, or NULL */
     int priority;
     bool enabled;
     graft_option options[MOST_OPTIONS];
@@ -26,8 +29,9 @@ typedef struct config {
     size_t plugin_count;
 } config;
 
-/* Reads the standard files, then `path`, or $GRAFT_CONFIG if that is NULL. */
-config *config_read(const char *path, graft_error *error);
+/* Reads the standard files, then the parameters' config. A library among the parameters becomes
+ * the only plugin. */
+config *config_read(const graft_device_params *params, graft_error *error);
 void config_free(config *settings);
 
 /* $variable if it is an absolute path, else `fallback` under the home folder, else NULL. */

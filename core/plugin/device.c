@@ -40,6 +40,7 @@ void graft_device_free(graft_device *device)
     graft_device_wait(device, NULL);
     device->backend->close(device->handle);
     plugin_unload(device->plugin);
+    graft_device_free(device->fallback);
     free(device);
 }
 

@@ -119,7 +119,7 @@ void plugin_unload(loaded_plugin *plugin)
     free(plugin);
 }
 
-bool graft_plugins_list(const graft_device_params *params,
+bool graft_plugins_list(const graft_device_params *params, const char *only,
                         void (*visit)(void *user, const graft_plugin_report *report), void *user,
                         graft_error *error)
 {
@@ -127,20 +127,23 @@ bool graft_plugins_list(const graft_device_params *params,
     params = params ? params : &defaults;
     if (!visit)
         return FAIL(error, GRAFT_INVALID, "listing plugins needs a callback");
-    config *settings = config_read(params->config, error);
+    config *settings = config_read(params, error);
     if (!settings)
         return false;
     for (size_t i = 0; i < settings->plugin_count; i++) {
         const plugin_config *declared = &settings->plugins[i];
         graft_error failure = {0};
-        loaded_plugin *plugin = declared->enabled ? plugin_load(declared, params, &failure) : NULL;
+        if (only && *only && strcmp(only, declared->name) != 0)
+            continue;
+        bool loads = declared->enabled && (!only || *only);
+        loaded_plugin *plugin = loads ? plugin_load(declared, params, &failure) : NULL;
         visit(user, &(graft_plugin_report){
                         .name = declared->name,
                         .declared_in = declared->declared_in,
                         .library = declared->library,
                         .priority = declared->priority,
                         .enabled = declared->enabled,
-                        .failure = declared->enabled && !plugin ? failure.message : NULL,
+                        .failure = loads && !plugin ? failure.message : NULL,
                         .device_count = plugin ? plugin->device_count : 0,
                         .devices = plugin ? plugin->devices : NULL,
                     });

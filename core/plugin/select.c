@@ -51,6 +51,8 @@ static bool add_word(search *plan, char *word, graft_error *error)
 static bool list_candidates(search *plan, graft_error *error)
 {
     const char *wanted = plan->params->device;
+    if (!wanted && plan->params->library)
+        wanted = plan->settings->plugins[0].name;
     const char *origin = NULL;
     if (!wanted) {
         origin = "GRAFT_DEVICE";
@@ -108,6 +110,24 @@ static graft_device *try_candidate(const search *plan, candidate next, graft_err
     return device;
 }
 
+static graft_device *with_fallback(const search *plan, const plugin_config *declared,
+                                   graft_device *device, graft_error *error)
+{
+    const config *settings = plan->settings;
+    if (!device || !declared->fallback)
+        return device;
+    int found = find_name("fallback", declared->fallback, settings->plugins, settings->plugin_count,
+                          sizeof(plugin_config), error);
+    if (found >= 0)
+        device->fallback =
+            try_candidate(plan, (candidate){&settings->plugins[found], BEST_DEVICE}, error);
+    if (device->fallback)
+        return device;
+    error_prefix(error, "%s", declared->fallback_origin);
+    graft_device_free(device);
+    return NULL;
+}
+
 static graft_device *try_candidates(const search *plan, graft_error *error)
 {
     host_services host;
@@ -115,7 +135,9 @@ static graft_device *try_candidates(const search *plan, graft_error *error)
     graft_error reasons = {GRAFT_UNSUPPORTED, "no usable device"};
     for (size_t i = 0; i < plan->count; i++) {
         graft_error failure = {0};
-        graft_device *device = try_candidate(plan, plan->candidates[i], &failure);
+        graft_device *device =
+            with_fallback(plan, plan->candidates[i].plugin,
+                          try_candidate(plan, plan->candidates[i], &failure), &failure);
         if (device)
             return device;
         /* A mistake in the config must not quietly move the work to another device. */
@@ -140,7 +162,7 @@ graft_device *graft_device_open(const graft_device_params *params, graft_error *
 {
     const graft_device_params defaults = {0};
     search plan = {.params = params ? params : &defaults};
-    plan.settings = config_read(plan.params->config, error);
+    plan.settings = config_read(plan.params, error);
     graft_device *device =
         plan.settings && list_candidates(&plan, error) ? try_candidates(&plan, error) : NULL;
     config_free(plan.settings);

@@ -11,14 +11,15 @@ extern "C" {
 typedef struct graft_device graft_device;
 
 typedef enum graft_log_level {
-    GRAFT_LOG_WARNING, /* a plugin failed and the search went on */
+    GRAFT_LOG_WARNING, /* a plugin failed and the search went on, or a fallback is used */
     GRAFT_LOG_DEBUG,   /* plugins tried, command lists, generated kernels */
 } graft_log_level;
 
 typedef struct graft_device_params {
-    const char *config; /* read after the standard files; default $GRAFT_CONFIG */
-    const char *device; /* "auto", "vulkan:1", "vulkan, cpu"; default $GRAFT_DEVICE, then files */
-    /* Called, possibly from other threads, for as long as the device lives. */
+    const char *config;  /* read after the standard files; default $GRAFT_CONFIG */
+    const char *device;  /* "auto", "vulkan:1", "vulkan, cpu"; default $GRAFT_DEVICE, then files */
+    const char *library; /* a plugin's path, to use in place of the configured ones */
+                         /* Called, possibly from other threads, for as long as the device lives. */
     void (*log)(void *user, graft_log_level level, const char *message);
     void *log_user;
     graft_log_level log_level; /* the most detailed level wanted */
@@ -50,8 +51,9 @@ typedef struct graft_plugin_report {
 } graft_plugin_report;
 
 /* Loads each configured plugin in turn, by falling priority, and reports it; a report lives for
- * the call. Fails on a bad config, but not on a broken plugin. */
-GRAFT_API bool graft_plugins_list(const graft_device_params *params,
+ * the call. Fails on a bad config, but not on a broken plugin. `only`, if not NULL, picks one
+ * plugin by name; "" reports them all but loads none. */
+GRAFT_API bool graft_plugins_list(const graft_device_params *params, const char *only,
                                   void (*visit)(void *user, const graft_plugin_report *report),
                                   void *user, graft_error *error);
 

@@ -1,0 +1,213 @@
+/* Programs: kernels whose arguments are set once, queued in order. */
+#include "opencl/plugin.h"
+
+#include <stdlib.h>
+
+/* A queue holds memory for each launch, so a long run waits now and then. */
+enum { MOST_QUEUED = 8192 };
+
+struct graft_backend_program {
+    gpu_plan plan;
+    graft_backend_storage **heaps;
+    cl_mem *arrays; /* a virtual array is a sub-buffer of a heap */
+    cl_kernel *kernels;
+};
+
+static void release(graft_backend_device *device, graft_backend_program *program)
+{
+    const gpu_plan *plan = &program->plan;
+    for (int i = 0; i < plan->kernels.count; i++) {
+        if (program->kernels && program->kernels[i])
+            clReleaseKernel(program->kernels[i]);
+        if (plan->kernels.items[i].compiled)
+            clReleaseProgram(plan->kernels.items[i].compiled);
+    }
+    for (int i = plan->nests.binding_count; program->arrays && i < plan->nests.array_bytes.count;
+         i++)
+        if (program->arrays[i])
+            clReleaseMemObject(program->arrays[i]);
+    for (int i = 0; program->heaps && program->heaps[i]; i++)
+        memory_free(device, program->heaps[i]);
+    arena_free(&program->plan.memory);
+    *program = (graft_backend_program){0};
+}
+
+void program_destroy(graft_backend_device *device, graft_backend_program *program)
+{
+    release(device, program);
+    free(program);
+}
+
+/* Lowers `threads` if some kernel cannot have as many as it was planned for. */
+static bool create_kernels(graft_backend_device *device, graft_backend_program *program,
+                           int *threads, graft_error *error)
+{
+    gpu_plan *plan = &program->plan;
+    program->kernels = ARENA_NEW(&plan->memory, cl_kernel, plan->kernels.count);
+    if (!program->kernels)
+        return FAIL_MEMORY(error);
+    cl_int code = CL_SUCCESS;
+    for (int i = 0; i < plan->kernels.count && code == CL_SUCCESS; i++) {
+        const gpu_kernel *kernel = &plan->kernels.items[i];
+        size_t allowed = 1;
+        program->kernels[i] = clCreateKernel(kernel->twin->compiled, "run", &code);
+        if (code == CL_SUCCESS)
+            code =
+                clGetKernelWorkGroupInfo(program->kernels[i], device->id, CL_KERNEL_WORK_GROUP_SIZE,
+                                         sizeof allowed, &allowed, NULL);
+        if (code == CL_SUCCESS)
+            code = clSetKernelArg(program->kernels[i], (cl_uint)kernel->arguments.count,
+                                  sizeof(cl_int), &(cl_int){0});
+        while (allowed < (size_t)kernel->threads && (size_t)*threads > allowed && *threads > 1)
+            *threads /= 2;
+    }
+    return opencl_check(code, "create a kernel", error);
+}
+
+static bool place_arrays(graft_backend_device *device, graft_backend_program *program,
+                         graft_error *error)
+{
+    gpu_plan *plan = &program->plan;
+    program->arrays = ARENA_NEW(&plan->memory, cl_mem, plan->nests.array_bytes.count);
+    if (!program->arrays)
+        return FAIL_MEMORY(error);
+    if (!gpu_plan_allocate(plan, device, memory_allocate, &program->heaps, error))
+        return false;
+    cl_int code = CL_SUCCESS;
+    for (int index = 0; index < plan->kernels.count; index++) {
+        const gpu_kernel *kernel = &plan->kernels.items[index];
+        for (int i = 0; i < kernel->arguments.count && code == CL_SUCCESS; i++) {
+            int array = kernel->arguments.items[i].array;
+            if (array < plan->nests.binding_count)
+                continue;
+            const cl_buffer_region region = {plan->offsets[array] % plan->page,
+                                             plan->nests.array_bytes.items[array]};
+            if (!program->arrays[array])
+                program->arrays[array] = clCreateSubBuffer(
+                    (cl_mem)program->heaps[plan->offsets[array] / plan->page], CL_MEM_READ_WRITE,
+                    CL_BUFFER_CREATE_TYPE_REGION, &region, &code);
+            if (code == CL_SUCCESS)
+                code = clSetKernelArg(program->kernels[index], (cl_uint)i, sizeof(cl_mem),
+                                      &program->arrays[array]);
+        }
+    }
+    return opencl_check(code, "place the working arrays", error);
+}
+
+/* How large a workgroup a kernel allows is known only once it is built. */
+static bool prepare(graft_backend_device *device, graft_backend_program *program,
+                    const graft_command_list *list, graft_error *error)
+{
+    for (;;) {
+        int threads = device->limits.threads;
+        if (!gpu_plan_make(&program->plan, device->host, &device->limits, list, error) ||
+            !gpu_plan_compile(&program->plan, kernel_build, device, error) ||
+            !create_kernels(device, program, &threads, error))
+            return false;
+        if (threads == device->limits.threads)
+            return place_arrays(device, program, error);
+        device->limits.threads = threads;
+        release(device, program);
+    }
+}
+
+graft_status program_create(graft_backend_device *device, const graft_command_list *list,
+                            graft_backend_program **created, graft_error *error)
+{
+    graft_backend_program *program = allocate(1, sizeof *program, error);
+    if (program && prepare(device, program, list, error)) {
+        *created = program;
+        return GRAFT_OK;
+    }
+    if (program)
+        program_destroy(device, program);
+    return error->status;
+}
+
+static bool bind(const graft_backend_program *program, graft_backend_storage *const *bindings,
+                 graft_error *error)
+{
+    cl_int code = CL_SUCCESS;
+    for (int index = 0; index < program->plan.kernels.count; index++) {
+        const gpu_kernel *kernel = &program->plan.kernels.items[index];
+        for (int i = 0; i < kernel->arguments.count && code == CL_SUCCESS; i++)
+            if (kernel->arguments.items[i].array < program->plan.nests.binding_count)
+                code = clSetKernelArg(program->kernels[index], (cl_uint)i, sizeof(cl_mem),
+                                      &bindings[kernel->arguments.items[i].array]);
+    }
+    return opencl_check(code, "bind the arrays", error);
+}
+
+static bool launch(cl_command_queue queue, const graft_backend_program *program, int index,
+                   cl_event *event, graft_error *error)
+{
+    const gpu_kernel *kernel = &program->plan.kernels.items[index];
+    const size_t group[] = {(size_t)kernel->threads, 1};
+    const size_t grid[] = {kernel->groups[0] * group[0], kernel->groups[1]};
+    return opencl_check(clEnqueueNDRangeKernel(queue, program->kernels[index], 2, NULL, grid, group,
+                                               0, NULL, event),
+                        "start a kernel", error);
+}
+
+graft_status program_run(graft_backend_device *device, graft_backend_program *program,
+                         graft_backend_storage *const *bindings, uint64_t count, graft_token *token,
+                         graft_error *error)
+{
+    bool done = bind(program, bindings, error);
+    double work = 0;
+    for (; done && count; count--) {
+        for (int i = 0; done && i < program->plan.kernels.count; i++) {
+            *token = ++device->issued;
+            done = launch(device->queue, program, i, NULL, error);
+            work += program->plan.kernels.items[i].work;
+            if (done && work > SUBMISSION_WORK) {
+                done = opencl_check(clFlush(device->queue), "submit work", error);
+                work = 0;
+            }
+        }
+        if (done && device->issued - device->finished > MOST_QUEUED &&
+            device_wait(device, device->issued, error))
+            return GRAFT_DEVICE_LOST;
+    }
+    return STATUS(done && opencl_check(clFlush(device->queue), "submit work", error));
+}
+
+static bool time_kernel(cl_command_queue queue, const graft_backend_program *program, int index,
+                        double *seconds, graft_error *error)
+{
+    cl_event event;
+    if (!launch(queue, program, index, &event, error))
+        return false;
+    cl_ulong times[2] = {0};
+    cl_int code = clWaitForEvents(1, &event);
+    for (int i = 0; i < 2 && code == CL_SUCCESS; i++)
+        code = clGetEventProfilingInfo(event,
+                                       i ? CL_PROFILING_COMMAND_END : CL_PROFILING_COMMAND_START,
+                                       sizeof times[i], &times[i], NULL);
+    clReleaseEvent(event);
+    *seconds += (double)(times[1] - times[0]) * 1e-9;
+    return opencl_check(code, "time a kernel", error);
+}
+
+graft_status program_timings(graft_backend_device *device, graft_backend_program *program,
+                             graft_backend_storage *const *bindings, graft_timing_callback *report,
+                             void *user, graft_error *error)
+{
+    if (device_wait(device, device->issued, error))
+        return GRAFT_DEVICE_LOST;
+    const gpu_plan *plan = &program->plan;
+    cl_int code;
+    cl_command_queue queue =
+        clCreateCommandQueue(device->context, device->id, CL_QUEUE_PROFILING_ENABLE, &code);
+    bool done = opencl_check(code, "make a timed queue", error) && bind(program, bindings, error);
+    for (int wave = 0, next = 0; done && wave < plan->nests.wave_count; wave++) {
+        double seconds = 0;
+        for (; done && next < plan->kernels.count && plan->kernels.items[next].wave == wave; next++)
+            done = time_kernel(queue, program, next, &seconds, error);
+        if (done)
+            report(user, nest_wave_label(&plan->nests, wave).chars, seconds);
+    }
+    if (queue)
+        clReleaseCommandQueue(queue);
+    return STATUS(done);
+}

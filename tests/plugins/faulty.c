@@ -1,0 +1,170 @@
+/* The cpu plugin with one deliberate fault. Its options are `inner`, that plugin's path, and then
+ * `fault`. Storage handles are host pointers there, which makes the faults easy to commit. */
+#include "common/host_memory.h"
+
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static const graft_backend *inner;
+static char fault[32];
+
+struct graft_backend_program {
+    graft_backend_program *handle;
+    const graft_command_list *list;
+};
+
+static bool is_fault(const char *name)
+{
+    return !strcmp(fault, name);
+}
+
+static bool supports(graft_backend_device *device, const graft_command *command)
+{
+    return !is_fault("nothing") && inner->supports(device, command);
+}
+
+static void corrupt_expression(const graft_expression *expression)
+{
+    for (int i = 0; i < expression->term_count; i++) {
+        graft_term *term = (graft_term *)&expression->terms[i];
+        if (term->op == GRAFT_OP_PHILOX && is_fault("generator"))
+            term->slot ^= 1;
+    }
+}
+
+static void ignore_strides(graft_view *view)
+{
+    int64_t stride = 1;
+    for (int axis = view->shape.rank - 1; axis >= 0; stride *= view->shape.sizes[axis--])
+        view->strides[axis] = stride;
+}
+
+static graft_status create_program(graft_backend_device *device, const graft_command_list *list,
+                                   graft_backend_program **created, graft_error *error)
+{
+    for (int i = 0; i < list->command_count; i++) {
+        graft_command *command = (graft_command *)list->commands[i];
+        corrupt_expression(&command->output);
+        for (int operand = 0; is_fault("strides") && operand < command->operand_count; operand++)
+            ignore_strides(&command->operands[operand]);
+    }
+    *created = allocate(1, sizeof **created, error);
+    if (!*created)
+        return error->status;
+    (*created)->list = list;
+    return inner->create_program(device, list, &(*created)->handle, error);
+}
+
+static void destroy_program(graft_backend_device *device, graft_backend_program *program)
+{
+    inner->destroy_program(device, program->handle);
+    free(program);
+}
+
+/* Keeps 11 bits of each mantissa, and returns the old values. */
+static uint32_t *round_to_half(uint32_t *words, uint64_t bytes)
+{
+    uint32_t *old = malloc(bytes);
+    for (uint64_t i = 0; old && i < bytes / 4; i++) {
+        old[i] = words[i];
+        words[i] = (words[i] + 0x1000) & 0xffffe000;
+    }
+    return old;
+}
+
+static graft_status run(graft_backend_device *device, graft_backend_program *program,
+                        graft_backend_storage *const *bindings, uint64_t count, graft_token *token,
+                        graft_error *error)
+{
+    const graft_command *command = program->list->commands[0];
+    bool reduces = command->opcode == GRAFT_COMMAND_REDUCE;
+    if (reduces && is_fault("crash"))
+        raise(SIGSEGV);
+    while (reduces && is_fault("hang"))
+        pause();
+    if (reduces && is_fault("lost"))
+        return FAIL_STATUS(error, GRAFT_DEVICE_LOST, "the device was lost");
+
+    const graft_view *out = &command->output.views[command->output.stores[0].view];
+    uint32_t spare[2] = {0};
+    uint32_t *last =
+        out->array >= program->list->binding_count
+            ? spare
+            : (uint32_t *)bindings[out->array] + out->offset + graft_shape_count(&out->shape) - 1;
+    uint32_t before = *last;
+    int left = command->operands[0].array;
+    bool rounds = is_fault("half") && command->operand_count && left < program->list->binding_count;
+    uint32_t *exact =
+        rounds ? round_to_half((uint32_t *)bindings[left], program->list->array_bytes[left]) : NULL;
+
+    graft_status status = inner->run(device, program->handle, bindings, count, token, error);
+    if (exact)
+        memcpy(bindings[left], exact, program->list->array_bytes[left]);
+    free(exact);
+    if (is_fault("overrun"))
+        last[1] = last[0];
+    if (is_fault("unwritten"))
+        *last = before;
+    static uint32_t runs;
+    if (is_fault("unsteady"))
+        *last ^= runs++ % 2;
+    return status;
+}
+
+static graft_status start(const graft_host *host, const graft_option *options, size_t count,
+                          graft_backend_plugin **plugin, graft_error *error)
+{
+    snprintf(fault, sizeof fault, "%s", count == 2 ? options[1].value : "");
+    if (is_fault("crash-at-start"))
+        raise(SIGSEGV);
+    void *library = count == 2 ? dlopen(options[0].value, RTLD_NOW) : NULL;
+    void *symbol = library ? dlsym(library, "graft_backend_entry") : NULL;
+    if (!symbol)
+        return FAIL_STATUS(error, GRAFT_INVALID, "give \"inner\" and \"fault\"");
+    const graft_backend *(*entry)(const graft_host *);
+    memcpy(&entry, &symbol, sizeof entry);
+    inner = entry(host);
+    return inner->start(host, NULL, 0, plugin, error);
+}
+
+static void stop(graft_backend_plugin *plugin)
+{
+    inner->stop(plugin);
+}
+
+static bool describe(graft_backend_plugin *plugin, uint32_t index, graft_device_info *info)
+{
+    return inner->describe(plugin, index, info);
+}
+
+static graft_status open_device(graft_backend_plugin *plugin, uint32_t index,
+                                graft_backend_device **device, graft_error *error)
+{
+    return inner->open(plugin, index, device, error);
+}
+
+static void close_device(graft_backend_device *device)
+{
+    inner->close(device);
+}
+
+const graft_backend *graft_backend_entry(const graft_host *host)
+{
+    static const graft_backend backend = {sizeof backend,
+                                          GRAFT_ABI_MAJOR,
+                                          GRAFT_ABI_MINOR,
+                                          start,
+                                          stop,
+                                          describe,
+                                          open_device,
+                                          close_device,
+                                          HOST_MEMORY_ENTRIES,
+                                          .supports = supports,
+                                          .create_program = create_program,
+                                          .destroy_program = destroy_program,
+                                          .run = run};
+    return &backend;
+}

@@ -1,0 +1,181 @@
+/* Every gradient rule against central differences, on the reference plugin. */
+#include "support.h"
+
+#include <math.h>
+
+enum { SIZE = 24 };
+static const float STEP = 1.0f / 256;
+
+static graft_node *shaped(graft_node *x, int64_t a, int64_t b, int64_t c, int64_t d)
+{
+    return graft_reshape(x, GRAFT_SHAPE(a, b, c, d));
+}
+
+static graft_node *gradient_of(graft_node *y, graft_node *x)
+{
+    graft_node *gradient;
+    graft_gradients(y, 1, &x, &gradient);
+    return gradient;
+}
+
+static graft_node *second_order_conv(graft_node *a, graft_node *b, bool of_filters)
+{
+    graft_node *x = shaped(a, 2, 2, 3, 2);
+    graft_node *filters = shaped(b, 3, 2, 2, 2);
+    return gradient_of(graft_tanh(graft_conv(x, filters, &(graft_window_params){.pad = {1, 0}})),
+                       of_filters ? filters : x);
+}
+
+/* Formulas of two 4 x 6 arrays; NULL after the last. */
+static graft_node *formula(int which, graft_graph *graph, graft_node *a, graft_node *b)
+{
+    switch (which) {
+    case 0: return graft_subtract(graft_multiply(a, b), graft_add(a, graft_slice(b, 0, 1, 2, 1)));
+    case 1: return graft_divide(a, graft_shift(b, 3));
+    case 2:
+        return graft_add(graft_apply(GRAFT_OP_MAXIMUM, a, b, NULL),
+                         graft_scale(graft_apply(GRAFT_OP_MINIMUM, a, b, NULL), 3));
+    case 3:
+        return graft_select(graft_less(a, b), graft_exp(a),
+                            graft_apply(GRAFT_OP_EXPM1, b, NULL, NULL));
+    case 4: return graft_multiply(graft_log(graft_shift(a, 2)), graft_sqrt(graft_shift(b, 2)));
+    case 5: return graft_add(graft_multiply(graft_tanh(a), graft_sigmoid(b)), graft_relu(b));
+    case 6: return graft_multiply(graft_reshape(graft_transpose(a, 0, 1), GRAFT_SHAPE(4, 6)), b);
+    case 7: return graft_multiply(graft_slice(a, 1, 1, 6, 2), graft_slice(b, 1, 0, 3, 1));
+    case 8:
+        return graft_gather(graft_multiply(a, b), 1,
+                            graft_shift(graft_range(graph, GRAFT_SHAPE(4, 2)), -1));
+    case 9:
+        return graft_add(graft_reduce(a, GRAFT_REDUCE_MAX, 2),
+                         graft_reduce(b, GRAFT_REDUCE_MIN, 1));
+    case 10: return graft_multiply(graft_softmax(a, 1), graft_mean(b, 1));
+    case 11: return graft_matmul(a, graft_transpose(b, 0, 1));
+    case 12: return graft_matmul(shaped(a, 2, 1, 3, 4), shaped(b, 1, 3, 4, 2));
+    case 13:
+        return graft_conv(shaped(a, 1, 2, 4, 3), shaped(b, 6, 1, 2, 2),
+                          &(graft_window_params){
+                              .stride = {2, 1}, .pad = {1, 1}, .dilation = {1, 2}, .groups = 2});
+    case 14:
+        return graft_max_pool(
+            shaped(graft_add(a, graft_scale(b, 0.001)), 1, 2, 4, 3),
+            &(graft_window_params){.size = {3, 2}, .stride = {2, 1}, .pad = {1, 0}, .ceil = true});
+    case 15: return second_order_conv(a, b, false);
+    case 16: return second_order_conv(a, b, true);
+    default: return NULL;
+    }
+}
+
+/* The formula's weighted sum, or its gradient by a and then b. */
+static float *run_formula(graft_device *device, int which, const float *values,
+                          const float *weights, bool differentiate)
+{
+    graft_graph *graph = graft_graph_create(NULL);
+    graft_array *arrays[] = {float_array(device, GRAFT_SHAPE(8, 6), values), NULL};
+    graft_node *both = graft_input(graph, arrays[0]);
+    graft_node *y =
+        formula(which, graph, graft_slice(both, 0, 0, 4, 1), graft_slice(both, 0, 4, 8, 1));
+    assert_done(graft_graph_check(graph, &last_error));
+    graft_shape shape = graft_node_shape(y);
+    arrays[1] = float_array(device, shape, weights);
+    graft_node *sum = graft_reduce(graft_multiply(y, graft_input(graph, arrays[1])),
+                                   GRAFT_REDUCE_SUM, (1u << shape.rank) - 1);
+    float *result =
+        y ? evaluate(device, graph, differentiate ? gradient_of(sum, both) : sum) : NULL;
+    graft_array_free(arrays[0]);
+    graft_array_free(arrays[1]);
+    graft_graph_free(graph);
+    return result;
+}
+
+static void every_operation_matches_its_differences(void **state)
+{
+    graft_device *device = open_device("reference", NULL);
+    /* All differ from each other and from 0 by more than a step, so no kink is crossed. */
+    float values[2 * SIZE];
+    for (int i = 0; i < 2 * SIZE; i++)
+        values[i] = ((float)(i * 29 % (2 * SIZE)) - 23.5f) / SIZE;
+    const float *weights = random_floats(200);
+    int which = 0;
+    for (const float *gradient; (gradient = run_formula(device, which, values, weights, true));
+         which++) {
+        for (int i = 0; i < 2 * SIZE; i++) {
+            const float middle = values[i];
+            double sides[2];
+            for (int side = 0; side < 2; side++) {
+                values[i] = middle + (side ? STEP : -STEP);
+                sides[side] = (double)*run_formula(device, which, values, weights, false);
+            }
+            values[i] = middle;
+            double slope = (sides[1] - sides[0]) / (2 * (double)STEP);
+            require(fabs(slope - (double)gradient[i]) < 5e-4,
+                    "formula %d, element %d: %g, but the slope is %g", which, i,
+                    (double)gradient[i], slope);
+        }
+    }
+    assert_int_equal(which, 17);
+    graft_device_free(device);
+}
+
+/* The loss of one whole batch, before a step of sgd at this rate. */
+static double step(graft_device *device, graft_model *model, const graft_data *data,
+                   const char *loss, double rate)
+{
+    graft_train_result result;
+    graft_train_params params = {.loss = loss,
+                                 .optimizer = "sgd",
+                                 .lr = rate,
+                                 .epochs = 1,
+                                 .no_shuffle = true,
+                                 .result = &result};
+    assert_done(graft_train(device, model, data, &params, &last_error));
+    return result.loss;
+}
+
+/* A step at rate 1 subtracts the gradient itself. */
+static void check_layers(graft_device *device, const graft_data *data, const char *layers,
+                         const char *loss, const char *name)
+{
+    graft_model *model = train_model(device, layers, data,
+                                     (graft_train_params){.loss = loss, .lr = 1e-30, .epochs = 1});
+    assert_done(graft_model_save(model, "start.safetensors", &last_error));
+    graft_model *moved = graft_model_load("start.safetensors", &last_error);
+    step(device, moved, data, loss, 1);
+    double largest = 0;
+    for (int64_t i = 0; i < min64(12, graft_shape_count(&graft_model_tensor(model, name)->shape));
+         i++) {
+        const float middle = ((const float *)graft_model_tensor(model, name)->values)[i];
+        double sides[3];
+        for (int side = 0; side < 3; side++) {
+            ((float *)graft_model_tensor(model, name)->values)[i] = middle + (side == 2 ? 0
+                                                                              : side    ? STEP
+                                                                                        : -STEP);
+            sides[side] = step(device, model, data, loss, 1e-30);
+        }
+        double gradient =
+            (double)middle - (double)((const float *)graft_model_tensor(moved, name)->values)[i];
+        assert_near(gradient, (sides[1] - sides[0]) / (2 * (double)STEP), 1e-4);
+        largest = fmax(largest, fabs(gradient));
+    }
+    assert_true(largest > 2e-3);
+    graft_model_free(model);
+    graft_model_free(moved);
+}
+
+static void layers_and_losses_match_their_differences(void **state)
+{
+    graft_device *device = open_device("reference", NULL);
+    graft_data *data = toy_data(5);
+    const char *normalised =
+        "conv2d(3, 3) batch_norm tanh residual(conv2d(3, 1) sigmoid) flatten dropout(0.3) dense(3)";
+    check_layers(device, data, normalised, "cross_entropy", "0.weight");
+    check_layers(device, data, normalised, "cross_entropy", "1.weight");
+    check_layers(device, data, normalised, "mse", "3.0.bias");
+    check_layers(device, data, "flatten dense(4) batch_norm dense(3) softmax", "sse", "1.weight");
+    check_layers(device, data, "conv2d(4, 3) max_pool(2) flatten dense(3) sigmoid", "sse",
+                 "0.bias");
+    graft_data_free(data);
+    graft_device_free(device);
+}
+
+RUN_TESTS(TEST(every_operation_matches_its_differences),
+          TEST(layers_and_losses_match_their_differences))
