@@ -13,12 +13,14 @@
 #define BITS_FLOAT4(x) as_float4(x)
 #define MULTIPLY_HIGH(a, b) mul_hi(a, b)
 
-#define BUFFER(slot, name, access) __global access uint *restrict name,
+/* An array is a buffer and its first word there. Sub-buffers would do the same, but NVIDIA's driver
+ * crashes on those that overlap, as working arrays do. */
+#define BUFFER(slot, name, access) __global access uint *restrict name, uint name##_start,
 #define READ const
 #define WRITE
-#define WORD(name, index) name[index]
-#define QUAD(name, index) ((__global uint4 *)name)[(index) >> 2]
-#define SET_BYTE(name, index, value) ((__global uchar *)name)[index] = (uchar)(value)
+#define WORD(name, index) (name + name##_start)[index]
+#define QUAD(name, index) ((__global uint4 *)(name + name##_start))[(index) >> 2]
+#define SET_BYTE(name, index, value) ((__global uchar *)(name + name##_start))[index] = (uchar)(value)
 
 /* The last parameter only takes the last buffer's comma. */
 #define KERNEL(threads, shared_quads, buffers) \

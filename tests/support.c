@@ -24,7 +24,8 @@ int enter_sandbox(void **state)
            setenv("XDG_CACHE_HOME", FORMAT("%s/test-cache", build_folder), 1) ||
            setenv("BUILD", build_folder, 1) ||
            setenv("PATH", FORMAT("%s:%s", build_folder, getenv("PATH")), 1) ||
-           unsetenv("GRAFT_DEVICE") || unsetenv("GRAFT_CONFIG") || unsetenv("GRAFT_LOG");
+           unsetenv("GRAFT_DEVICE") || unsetenv("GRAFT_CONFIG") || unsetenv("GRAFT_LOG") ||
+           unsetenv("LD_LIBRARY_PATH");
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)

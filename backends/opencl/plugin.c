@@ -118,7 +118,7 @@ static void read_limits(graft_backend_device *device, const gpu_settings *settin
         .shared_bytes = (int)min64(
             (int64_t)device_number(id, CL_DEVICE_LOCAL_MEM_SIZE) - RESERVED_LOCAL_BYTES, INT32_MAX),
         .bindings = (int)min64(
-            (int64_t)(device_number(id, CL_DEVICE_MAX_PARAMETER_SIZE) / sizeof(uint64_t)) - 1,
+            (int64_t)(device_number(id, CL_DEVICE_MAX_PARAMETER_SIZE) / (2 * sizeof(uint64_t))) - 1,
             INT32_MAX),
         .binding_bytes = UINT64_MAX,
         .alignment = device_number(id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8,

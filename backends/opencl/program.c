@@ -9,7 +9,7 @@ enum { MOST_QUEUED = 8192 };
 struct graft_backend_program {
     gpu_plan plan;
     graft_backend_storage **heaps;
-    cl_mem *arrays; /* a virtual array is a sub-buffer of a heap */
+
     cl_kernel *kernels;
 };
 
@@ -22,10 +22,6 @@ static void release(graft_backend_device *device, graft_backend_program *program
         if (plan->kernels.items[i].compiled)
             clReleaseProgram(plan->kernels.items[i].compiled);
     }
-    for (int i = plan->nests.binding_count; program->arrays && i < plan->nests.array_bytes.count;
-         i++)
-        if (program->arrays[i])
-            clReleaseMemObject(program->arrays[i]);
     for (int i = 0; program->heaps && program->heaps[i]; i++)
         memory_free(device, program->heaps[i]);
     arena_free(&program->plan.memory);
@@ -56,42 +52,12 @@ static bool create_kernels(graft_backend_device *device, graft_backend_program *
                 clGetKernelWorkGroupInfo(program->kernels[i], device->id, CL_KERNEL_WORK_GROUP_SIZE,
                                          sizeof allowed, &allowed, NULL);
         if (code == CL_SUCCESS)
-            code = clSetKernelArg(program->kernels[i], (cl_uint)kernel->arguments.count,
+            code = clSetKernelArg(program->kernels[i], 2 * (cl_uint)kernel->arguments.count,
                                   sizeof(cl_int), &(cl_int){0});
         while (allowed < (size_t)kernel->threads && (size_t)*threads > allowed && *threads > 1)
             *threads /= 2;
     }
     return opencl_check(code, "create a kernel", error);
-}
-
-static bool place_arrays(graft_backend_device *device, graft_backend_program *program,
-                         graft_error *error)
-{
-    gpu_plan *plan = &program->plan;
-    program->arrays = ARENA_NEW(&plan->memory, cl_mem, plan->nests.array_bytes.count);
-    if (!program->arrays)
-        return FAIL_MEMORY(error);
-    if (!gpu_plan_allocate(plan, device, memory_allocate, &program->heaps, error))
-        return false;
-    cl_int code = CL_SUCCESS;
-    for (int index = 0; index < plan->kernels.count; index++) {
-        const gpu_kernel *kernel = &plan->kernels.items[index];
-        for (int i = 0; i < kernel->arguments.count && code == CL_SUCCESS; i++) {
-            int array = kernel->arguments.items[i].array;
-            if (array < plan->nests.binding_count)
-                continue;
-            const cl_buffer_region region = {plan->offsets[array] % plan->page,
-                                             plan->nests.array_bytes.items[array]};
-            if (!program->arrays[array])
-                program->arrays[array] = clCreateSubBuffer(
-                    (cl_mem)program->heaps[plan->offsets[array] / plan->page], CL_MEM_READ_WRITE,
-                    CL_BUFFER_CREATE_TYPE_REGION, &region, &code);
-            if (code == CL_SUCCESS)
-                code = clSetKernelArg(program->kernels[index], (cl_uint)i, sizeof(cl_mem),
-                                      &program->arrays[array]);
-        }
-    }
-    return opencl_check(code, "place the working arrays", error);
 }
 
 /* How large a workgroup a kernel allows is known only once it is built. */
@@ -105,7 +71,8 @@ static bool prepare(graft_backend_device *device, graft_backend_program *program
             !create_kernels(device, program, &threads, error))
             return false;
         if (threads == device->limits.threads)
-            return place_arrays(device, program, error);
+            return gpu_plan_allocate(&program->plan, device, memory_allocate, &program->heaps,
+                                     error);
         device->limits.threads = threads;
         release(device, program);
     }
@@ -130,10 +97,17 @@ static bool bind(const graft_backend_program *program, graft_backend_storage *co
     cl_int code = CL_SUCCESS;
     for (int index = 0; index < program->plan.kernels.count; index++) {
         const gpu_kernel *kernel = &program->plan.kernels.items[index];
-        for (int i = 0; i < kernel->arguments.count && code == CL_SUCCESS; i++)
-            if (kernel->arguments.items[i].array < program->plan.nests.binding_count)
-                code = clSetKernelArg(program->kernels[index], (cl_uint)i, sizeof(cl_mem),
-                                      &bindings[kernel->arguments.items[i].array]);
+        for (cl_uint i = 0; i < (cl_uint)kernel->arguments.count && code == CL_SUCCESS; i++) {
+            const gpu_plan *plan = &program->plan;
+            int array = kernel->arguments.items[i].array;
+            graft_backend_storage *buffer = array < plan->nests.binding_count
+                                                ? bindings[array]
+                                                : program->heaps[plan->offsets[array] / plan->page];
+            cl_uint start = (cl_uint)(plan->offsets[array] % plan->page / sizeof(cl_uint));
+            code = clSetKernelArg(program->kernels[index], 2 * i, sizeof(cl_mem), &buffer);
+            if (code == CL_SUCCESS)
+                code = clSetKernelArg(program->kernels[index], 2 * i + 1, sizeof start, &start);
+        }
     }
     return opencl_check(code, "bind the arrays", error);
 }

@@ -37,17 +37,19 @@ static bool time_steps(trainer *run, int64_t steps, double *seconds, graft_error
     return true;
 }
 
+/* The warm-up takes half the budget, since an idle GPU needs a while to raise its clock. */
 static bool time_step(trainer *run, double budget, double *step_seconds, graft_error *error)
 {
     int64_t steps = 1;
-    double seconds;
-    if (!time_steps(run, 1, &seconds, error))
-        return false;
-    while (seconds < budget / (ROUNDS + 2) / 1.5) {
-        steps = (int64_t)((double)steps * (seconds * 64 < budget ? 8 : 2));
+    double warmed = 0;
+    do {
+        double seconds;
         if (!time_steps(run, steps, &seconds, error))
             return false;
-    }
+        warmed += seconds;
+        steps =
+            max64(1, min64(8 * steps, (int64_t)((double)steps * budget / (2 * ROUNDS) / seconds)));
+    } while (warmed < budget / 2);
     double rounds[ROUNDS];
     for (int round = 0; round < ROUNDS; round++)
         if (!time_steps(run, steps, &rounds[round], error))

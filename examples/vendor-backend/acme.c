@@ -97,7 +97,8 @@ static bool supports(graft_backend_device *device, const graft_command *command)
 {
     const graft_expression *output = &command->output;
     return command->opcode == GRAFT_COMMAND_MATMUL && output->shape.rank == 2 &&
-           output->term_count == 1 && output->store_count == 1;
+           output->term_count == 1 && output->terms[0].op == GRAFT_OP_RESULT &&
+           output->store_count == 1;
 }
 
 /* Operands may be transposed, sliced or broadcast: always go through the strides. */

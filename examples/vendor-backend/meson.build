@@ -1,4 +1,5 @@
-project('acme', 'c', default_options: ['c_std=c11', 'buildtype=release', 'warning_level=1'])
+project('acme', 'c', meson_version: '>=1.0',
+  default_options: ['c_std=c11', 'buildtype=release', 'warning_level=1'])
 
 # Only the header: a plugin never links libgraft.
 graft_backend = dependency('graft-backend')
@@ -6,5 +7,4 @@ root = graft_backend.get_variable('plugindir')
 
 shared_module('acme', 'acme.c', dependencies: graft_backend, gnu_symbol_visibility: 'hidden',
   install: true, install_dir: root / 'backends')
-configure_file(input: 'acme.conf', output: 'acme.conf', copy: true,
-  install_dir: root / 'plugins.d')
+import('fs').copyfile('acme.conf', install: true, install_dir: root / 'plugins.d')
