@@ -61,24 +61,44 @@ endif
 
 gpu = declare_dependency(
   link_with: static_library('gpu',
-    'gpu/chain.c', 'gpu/compile.c', 'gpu/fold.c', 'gpu/formula.c', 'gpu/plan.c', 'gpu/product.c',
+    'gpu/chain.c', 'gpu/compile.c', 'gpu/fold.c', 'gpu/formula.c', 'gpu/matrix.c',
+    'gpu/matrix_tiles.c', 'gpu/operand.c', 'gpu/plan.c', 'gpu/product.c', 'gpu/scales.c',
     'gpu/settings.c', 'gpu/source.c', 'gpu/tiles.c', embedded_shaders,
     dependencies: [common, threads], gnu_symbol_visibility: 'hidden', pic: true),
   dependencies: [common, threads])
 
 vulkan = get_option('vulkan')
-glslang_validator = find_program('glslangValidator', required: vulkan)
-glslang = [
-  dependency('spirv', required: vulkan, include_type: 'system'),
-  cc.find_library('glslang-default-resource-limits', required: vulkan),
-  cc.find_library('stdc++', required: vulkan),
-]
-if (glslang_validator.found() and glslang[0].found() and glslang[1].found() and glslang[2].found()
-    and cc.check_header('volk.h', required: vulkan))
+vulkan_sdk = get_option('vulkan_sdk')
+if vulkan_sdk == ''
+  vulkan_sdk = run_command('sh', '-c', 'printf %s "$VULKAN_SDK"', check: true).stdout()
+endif
+if vulkan_sdk == ''
+  glslang_validator = find_program('glslangValidator', required: vulkan)
+  glslang = [dependency('spirv', required: vulkan, include_type: 'system')]
+else
+  glslang_validator = find_program(vulkan_sdk / 'bin/glslangValidator', required: vulkan)
+  glslang = [declare_dependency(compile_args: ['-isystem', vulkan_sdk / 'include'])]
+endif
+sdk_libraries = vulkan_sdk == '' ? [] : [vulkan_sdk / 'lib']
+foreach name : (vulkan_sdk == '' ? [] : ['glslang', 'SPIRV-Tools-opt', 'SPIRV-Tools'])
+  glslang += cc.find_library(name, dirs: sdk_libraries, required: vulkan)
+endforeach
+glslang += cc.find_library('glslang-default-resource-limits', dirs: sdk_libraries, required: vulkan)
+glslang += cc.find_library('stdc++', dirs: sdk_libraries, required: vulkan)
+has_vulkan = glslang_validator.found() and cc.check_header('volk.h', required: vulkan)
+foreach part : glslang
+  has_vulkan = has_vulkan and part.found()
+endforeach
+if has_vulkan
+  recent_sdk = cc.has_header_symbol('vulkan/vulkan_core.h', 'VK_KHR_shader_bfloat16',
+    dependencies: glslang)
+  summary({'Vulkan matrix units':
+    recent_sdk ? 'KHR and NV forms, and bfloat16' : 'the NV form; VULKAN_SDK can name a newer SDK'})
   plugins += {'vulkan': shared_library('graft-vulkan',
-    'vulkan/device.c', 'vulkan/loader.c', 'vulkan/memory.c', 'vulkan/pipeline.c',
-    'vulkan/plugin.c', 'vulkan/program.c', 'vulkan/queue.c', 'vulkan/spirv.c',
-    dependencies: [gpu, glslang, dl], kwargs: plugin_settings)}
+    'vulkan/device.c', 'vulkan/loader.c', 'vulkan/matrices.c', 'vulkan/memory.c',
+    'vulkan/pipeline.c', 'vulkan/plugin.c', 'vulkan/program.c', 'vulkan/queue.c', 'vulkan/spirv.c',
+    dependencies: [gpu, glslang, dl], install_rpath: ':'.join(sdk_libraries),
+    kwargs: plugin_settings)}
 endif
 
 opencl = dependency('OpenCL', required: get_option('opencl'))
@@ -90,12 +110,10 @@ endif
 
 # A broken template should fail the build, and not a user's run.
 if 'vulkan' in plugins and meson.can_run_host_binaries()
-  instance = custom_target('instance.comp', output: 'instance.comp',
-    command: [executable('instantiate', 'gpu/instantiate.c', dependencies: gpu), '@OUTPUT@'])
-  custom_target('instance.spv', input: instance, output: 'instance.spv', build_by_default: true,
-    command: [glslang_validator, '--quiet', '--target-env', 'vulkan1.1', '@INPUT@', '-o', '@OUTPUT@'])
+  instantiate = executable('instantiate', 'gpu/instantiate.c', dependencies: gpu)
+  foreach form : ['plain', 'nv'] + (recent_sdk ? ['khr', 'bfloat16'] : [])
+    custom_target(output: form + '.spv', build_by_default: true,
+      input: custom_target(output: form + '.comp', command: [instantiate, form, '@OUTPUT@']),
+      command: [glslang_validator, '--quiet', '--target-env', 'vulkan1.1', '@INPUT@', '-o', '@OUTPUT@'])
+  endforeach
 endif
-
-foreach _, library : plugins
-  plugin_libraries += library
-endforeach

@@ -9,7 +9,7 @@ enum { MOST_DEVICES = 16, COLUMN = 14 };
 
 typedef struct bench {
     const invocation *given;
-    graft_bench_params params;
+    double seconds;
     char names[MOST_DEVICES][128];
     graft_device *devices[MOST_DEVICES];
     size_t count;
@@ -45,28 +45,18 @@ static bool open_devices(bench *run, graft_error *error)
     return true;
 }
 
-static void note_stage(void *stages, const char *label, double seconds)
-{
-    json_array_append_new(stages,
-                          json_pack("{s:o, s:f}", "stage", json_text(label), "us", seconds * 1e6));
-}
-
 static bool measure(bench *run, const char *name, const graft_model *model, const graft_data *data,
                     const graft_train_params *params, graft_error *error)
 {
     for (size_t i = 0; i < run->count; i++) {
-        json_t *stages = flag_value(run->given, "profile") ? json_array() : NULL;
-        run->params.profile = stages ? note_stage : NULL;
-        run->params.profile_user = stages;
-        double seconds = 0;
-        bool done =
-            graft_train_bench(run->devices[i], model, data, params, &run->params, &seconds, error);
-        json_array_append_new(run->rows,
-                              json_pack("{s:o, s:o, s:f, s:o*}", "workload", json_text(name),
-                                        "device", json_text(graft_device_id(run->devices[i])), "us",
-                                        seconds * 1e6, "stages", stages));
-        if (!done)
+        json_t *step = measure_step(run->devices[i], model, data, params, run->seconds,
+                                    flag_value(run->given, "profile"), error);
+        if (!step)
             return false;
+        json_t *row = json_pack("{s:o, s:o}", "workload", json_text(name), "device",
+                                json_text(graft_device_id(run->devices[i])));
+        json_object_update_new(row, step);
+        json_array_append_new(run->rows, row);
     }
     return true;
 }
@@ -112,13 +102,10 @@ static void print_table(const bench *run)
     putchar('\n');
     for (size_t i = 0; i < json_array_size(run->rows); i++) {
         const json_t *row = json_array_get(run->rows, i);
-        const json_t *stages = json_object_get(row, "stages");
-        if (stages)
-            printf("\n%s on %s\n", text_of(row, "workload"), text_of(row, "device"));
-        for (size_t stage = 0; stage < json_array_size(stages); stage++)
-            printf("%10.1f  %s\n",
-                   json_real_value(json_object_get(json_array_get(stages, stage), "us")),
-                   text_of(json_array_get(stages, stage), "stage"));
+        if (!json_object_get(row, "stages"))
+            continue;
+        printf("\n%s on %s\n", text_of(row, "workload"), text_of(row, "device"));
+        print_profile(row);
     }
 }
 
@@ -172,8 +159,8 @@ static int run_bench(const invocation *given)
     unsigned chosen = choose_workloads(flag_value(given, "workload"));
     if (!chosen || (flag_value(given, "workload") && has_job(given)))
         return usage_error(given, "--workload takes online, mlp, cnn, wide or resnet9, and no job");
-    bench run = {.given = given, .params.seconds = 1};
-    if (!flag_seconds(given, "seconds", &run.params.seconds))
+    bench run = {.given = given, .seconds = 1};
+    if (!flag_seconds(given, "seconds", &run.seconds))
         return EXIT_USAGE;
     int status = 0;
     graft_job *job = has_job(given) ? job_from(given, given->operands[1], &status) : NULL;

@@ -60,6 +60,13 @@ void announce_device(const invocation *given, const graft_device *device);
 /* The job file, if it is not NULL, overridden by the flags. NULL after an error was printed. */
 graft_job *job_from(const invocation *given, const char *path, int *status);
 
+/* Times the step. `with_profile` adds its stages and the device's ceilings. Returns an object with
+ * "us", and then "stages" and "ceilings"; or NULL. */
+json_t *measure_step(graft_device *device, const graft_model *model, const graft_data *data,
+                     const graft_train_params *params, double seconds, bool with_profile,
+                     graft_error *error);
+void print_profile(const json_t *step);
+
 typedef struct progress_display {
     bool terminal, drawn;
 } progress_display;

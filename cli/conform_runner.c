@@ -144,8 +144,10 @@ static void run_cases(const conformance *run, subject opened, size_t first, cons
     params.device = opened.id;
     graft_device *device = graft_device_open(&params, &error);
     graft_device *reference =
-        device ? graft_device_open(
-                     &(graft_device_params){.config = params.config, .device = "reference"}, &error)
+        device ? graft_device_open(&(graft_device_params){.config = params.config,
+                                                          .device = "reference",
+                                                          .full_precision = true},
+                                   &error)
                : NULL;
     if (reference) {
         snprintf(opened.id, sizeof opened.id, "%s", graft_device_id(device));

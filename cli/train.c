@@ -61,18 +61,20 @@ static graft_device *open_and_load(const invocation *given, graft_job *job, graf
 }
 
 static int print_result(const invocation *given, const graft_device *device, const char *output,
-                        const graft_train_result *result)
+                        const graft_train_result *result, json_t *profile)
 {
     bool tested = !isnan(result->test.loss);
     if (given->json)
-        return print_json(json_pack("{s:o, s:I, s:I, s:o, s:o, s:o*, s:o*, s:o*}", "device",
+        return print_json(json_pack("{s:o, s:I, s:I, s:o, s:o, s:o*, s:o*, s:o*, s:O*}", "device",
                                     json_text(graft_device_id(device)), "epochs",
                                     (json_int_t)result->epochs, "steps", (json_int_t)result->steps,
                                     "loss", json_number(result->loss), "seconds",
                                     json_number(result->seconds), "test_loss",
                                     tested ? json_number(result->test.loss) : NULL, "test_accuracy",
                                     tested ? json_number(result->test.accuracy) : NULL, "output",
-                                    output ? json_text(output) : NULL));
+                                    output ? json_text(output) : NULL, "profile", profile));
+    if (profile)
+        print_profile(profile);
     printf("trained %" PRId64 " steps on %s in %.2f s; loss %.4g\n", result->steps,
            graft_device_id(device), result->seconds, result->loss);
     if (tested)
@@ -109,17 +111,25 @@ static int train(const invocation *given)
         announce_device(given, device);
     if (device && !output && !given->quiet)
         fputs("the job has no \"output\", so the model will not be saved\n", stderr);
-    bool done = device && graft_job_run(job, device, &error);
+    bool profiles = device && flag_value(given, "profile");
+    json_t *profile = profiles ? measure_step(device, graft_job_model(job), graft_job_data(job),
+                                              params, 1, true, &error)
+                               : NULL;
+    bool done = device && (profile || !profiles) && graft_job_run(job, device, &error);
     progress_clear(&display);
-    status = done ? print_result(given, device, output, &result) : failure(&error);
+    status = done ? print_result(given, device, output, &result, profile) : failure(&error);
+    json_decref(profile);
     graft_job_free(job);
     graft_device_free(device);
     return status;
 }
 
-const command train_command = {.name = "train",
-                               .operands = "[JOB.ini]",
-                               .summary = "Train a model; every key of the job file is also a flag",
-                               .most_operands = 1,
-                               .takes_job_keys = true,
-                               .run = train};
+const command train_command = {
+    .name = "train",
+    .operands = "[JOB.ini]",
+    .summary = "Train a model; every key of the job file is also a flag",
+    .most_operands = 1,
+    .flags = {{"profile", NULL,
+               "also show each stage's time, bytes and FLOPs beside the device's limit"}},
+    .takes_job_keys = true,
+    .run = train};

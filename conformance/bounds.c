@@ -111,7 +111,7 @@ static double terms_summed(const graft_node *node)
 /* n terms summed in any order err by at most n roundings of the sum of their sizes, and in practice
  * by a small multiple of the square root of n (Higham and Mary, 2019). Operands cut to float16 or
  * tf32 err by thousands. */
-static graft_node *command_bound(graft_node *node, graft_node *const *errors)
+static graft_node *command_bound(const trial *test, graft_node *node, graft_node *const *errors)
 {
     graft_opcode opcode = node->attributes.opcode;
     if (node->type != GRAFT_FLOAT32)
@@ -125,8 +125,9 @@ static graft_node *command_bound(graft_node *node, graft_node *const *errors)
     graft_node *a = absolute(node->inputs[0]);
     graft_node *b = product ? absolute(node->inputs[1]) : node->inputs[1];
     double terms = terms_summed(node);
+    double operands = product && test->rounds_operands ? 2 * 0x1p-8 : 0;
     graft_node *slack =
-        plus(errors[0], graft_scale(a, (3 + fmin(terms, 2 * sqrt(terms))) * ROUNDING));
+        plus(errors[0], graft_scale(a, (3 + fmin(terms, 2 * sqrt(terms))) * ROUNDING + operands));
     return graft_shift(
         plus(again(node, slack, b), product ? again(node, plus(a, errors[0]), errors[1]) : NULL),
         terms * (double)FLT_MIN);
@@ -142,7 +143,7 @@ static graft_node *bound_for(trial *test, graft_node *node)
     case NODE_VIEW:
     case NODE_GATHER: return again(node, errors[0], node->inputs[1]);
     case NODE_IDENTITY: return node_copy(errors[0]);
-    case NODE_COMMAND: return command_bound(node, errors);
+    case NODE_COMMAND: return command_bound(test, node, errors);
     case NODE_SCALAR:
         if (op >= GRAFT_OP_LESS && op <= GRAFT_OP_SELECT)
             return node_copy(choice_bound(node, errors));

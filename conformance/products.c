@@ -34,7 +34,8 @@ static void matmul_views(trial *test, const int *settings)
  * near 1 then come from huge and tiny factors, which no scaling of whole rows can tame. */
 static void matmul_ranges(trial *test, const int *settings)
 {
-    enum { ROWS = 136, DEPTH = 96, COLUMNS = 132 };
+    /* Large enough that a GPU would use its matrix units. */
+    enum { ROWS = 1032, DEPTH = 520, COLUMNS = 772 };
     float *a = uniform_values(test, GRAFT_SHAPE(ROWS, DEPTH), -1, 1);
     float *b = uniform_values(test, GRAFT_SHAPE(DEPTH, COLUMNS), -1, 1);
     for (int k = 0; k < DEPTH; k++) {
@@ -167,6 +168,7 @@ const conform_case product_cases[] = {
     {"matmul/under-a-tile", matmul, {127, 31, 63}},
     {"matmul/over-a-tile", matmul, {265, 289, 257}},
     {"matmul/many-tiles", matmul, {1540, 40, 1412}},
+    {"matmul/large-primes", matmul, {1031, 523, 769, 3}},
     {"matmul/batched", matmul, {19, 33, 24, 0, 7}},
     {"matmul/views", matmul_views},
     {"matmul/huge-and-tiny-rows", matmul_ranges, {48, 0}},
@@ -178,6 +180,7 @@ const conform_case product_cases[] = {
     CONV("one", false, 2, 1, 1, 1, 1, 1, 1, 0, 1, 1),
     CONV("one-channel", false, 2, 6, 1, 28, 32, 3, 1, 1, 1, 1),
     CONV("even", false, 2, 8, 32, 14, 64, 3, 1, 1, 1, 1),
+    CONV("large", false, 2, 37, 64, 16, 136, 3, 1, 1, 1, 1),
     CONV("primes", true, 2, 3, 5, 11, 7, 3, 1, 2, 1, 1),
     CONV("pointwise", false, 2, 3, 24, 6, 20, 1, 1, 0, 1, 1),
     CONV("strided", false, 2, 2, 8, 13, 12, 5, 3, 2, 1, 1),

@@ -25,6 +25,7 @@ typedef struct trial {
     uint64_t random;
     int64_t margin;
     bool is_reference;
+    bool rounds_operands; /* the device under test works in bfloat16 */
     LIST(watched) arrays;
     LIST(graft_node *) error_bounds; /* by node id; NULL where a node is exact */
 } trial;

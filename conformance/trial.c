@@ -107,6 +107,7 @@ bool trial_start(session *work, trial *test, graft_device *device, bool unfused)
                     .graph = graft_graph_create(work->error),
                     .random = hash_bytes(HASH_START, name, strlen(name)),
                     .margin = strstr(name, "unaligned") ? MARGIN + 1 : MARGIN,
+                    .rounds_operands = work->device->precision == GRAFT_PRECISION_BFLOAT16,
                     .is_reference = test == &work->trials[TRIALS - 1]};
     if (!test->graph)
         return false;

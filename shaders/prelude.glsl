@@ -1,6 +1,19 @@
 #version 450
 /* The templates' vocabulary, in GLSL. Buffers hold 32-bit words, and every index counts words. */
 #extension GL_EXT_control_flow_attributes : require
+#if $matrices
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#if $khr
+#extension GL_KHR_cooperative_matrix : require
+#else
+#extension GL_NV_cooperative_matrix : require
+#endif
+#if $bfloat
+#extension GL_EXT_bfloat16 : require
+#endif
+#endif
 #if $addresses
 #extension GL_EXT_buffer_reference : require
 layout(buffer_reference, buffer_reference_align = 4) buffer far_words { uint words[]; };

@@ -95,6 +95,9 @@ static void hand_over(lowering *work)
 static void finish_product(lowering *work, int left)
 {
     work->loops.product = true;
+    work->loops.flops = 2;
+    for (int axis = 0; axis < work->loops.rank; axis++)
+        work->loops.flops *= (double)work->loops.sizes[axis];
     add_access(work, LEFT, &work->command->operands[left]);
     add_access(work, RIGHT, &work->command->operands[1 - left]);
     if (work->command->opcode != GRAFT_COMMAND_MATMUL)

@@ -1,6 +1,7 @@
 /* A nest's axes. */
 #include "common/nest.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 int64_t nest_count(const nest *loops, axis_role role)
@@ -19,6 +20,25 @@ void access_span(const nest *loops, const nest_access *access, int first_axis, i
     for (int axis = first_axis; axis < loops->rank; axis++)
         *(access->strides[axis] < 0 ? least : greatest) +=
             (loops->sizes[axis] - 1) * access->strides[axis];
+}
+
+/* Windows overlap, so an access touches no more than it spans. */
+void nest_count_bytes(nest *loops)
+{
+    loops->bytes = 0;
+    for (const nest_access *access = loops->accesses.items;
+         access < loops->accesses.items + loops->accesses.count; access++) {
+        double touched = access->array != GRAFT_NO_ARRAY;
+        for (int axis = 0; axis < loops->rank; axis++)
+            touched *= access->strides[axis] || (access->choices && loops->roles[axis] != AXIS_SUM)
+                           ? (double)loops->sizes[axis]
+                           : 1;
+        int64_t least;
+        int64_t greatest;
+        access_span(loops, access, 0, &least, &greatest);
+        loops->bytes +=
+            fmin(touched, (double)(greatest - least + 1)) * (double)graft_type_size(access->type);
+    }
 }
 
 static void swap(int64_t *values, int a, int b)
@@ -156,4 +176,5 @@ void nest_tidy(nest *loops)
     }
     loops->first[AXIS_ROLES] = axis;
     loops->piece_length = nest_count(loops, AXIS_SUM);
+    nest_count_bytes(loops);
 }

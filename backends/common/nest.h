@@ -7,7 +7,6 @@
 #define COMMON_NEST_H
 
 #include "base/arena.h"
-#include "base/words.h"
 
 enum { NEST_RANK = 16, MOST_GUARDS = 2 * GRAFT_WINDOW_RANK, MOST_FOLDS = 2 * GRAFT_MAX_REDUCTIONS };
 
@@ -69,8 +68,9 @@ typedef struct nest {
     bool sum_is_inner; /* memory is most contiguous along the last SUM axis */
     formula input, output;
 
-    int wave;   /* nests of one wave may run together */
-    void *plan; /* the plugin's own */
+    double flops, bytes; /* for profiles */
+    int wave;            /* nests of one wave may run together */
+    void *plan;          /* the plugin's own */
 } nest;
 
 typedef struct nest_list {
@@ -98,6 +98,9 @@ static inline int nest_last(const nest *loops, axis_role role)
 void access_span(const nest *loops, const nest_access *access, int first_axis, int64_t *least,
                  int64_t *greatest);
 
+/* Sets `bytes` from the accesses. */
+void nest_count_bytes(nest *loops);
+
 /* Sorts, merges and drops axes, and drops guards that always hold. */
 void nest_tidy(nest *loops);
 void nest_swap_axes(nest *loops, int a, int b);
@@ -121,8 +124,8 @@ void nest_settle(arena *memory, nest *loops);
 /* Puts each nest in the first wave that its reads and writes allow, and sorts by wave. */
 void nest_schedule(nest_list *list);
 void nest_sort_by_wave(nest_list *list);
-/* The labels of a wave's nests, as far as they fit. */
-phrase nest_wave_label(const nest_list *list, int wave);
+void nest_report_wave(const nest_list *list, int wave, double seconds,
+                      graft_timing_callback *report, void *user);
 /* Gives each virtual array an offset. Memory is reused only from one wave to a later one, so reuse
  * never adds a barrier. */
 bool nest_place_arrays(const nest_list *list, const graft_host *host, uint64_t alignment,

@@ -137,6 +137,7 @@ static nest *copy_for_finishing(arena *memory, const nest *loops)
     finish->label = arena_format(memory, "%s, pieces", loops->label);
     finish->rank = loops->first[AXIS_SUM];
     finish->roles[0] = AXIS_SUM;
+    finish->flops = 0;
     finish->input = (formula){0};
     finish->accesses.count = 0;
     for (int i = 0; i < loops->accesses.count; i++)
@@ -187,6 +188,7 @@ nest *nest_split(nest_list *list, nest *loops, int64_t piece_length)
     }
     LIST_ADD(memory, list->array_bytes, (uint64_t)partial.offset * sizeof(float));
     blank_unused_accesses(memory, loops);
+    nest_count_bytes(loops);
     nest_settle(memory, finish);
     return finish;
 }

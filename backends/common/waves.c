@@ -1,6 +1,8 @@
 /* Barriers and memory: a barrier stands only between waves. */
 #include "common/nest.h"
 
+#include "base/words.h"
+
 #include <stdio.h>
 
 void nest_sort_by_wave(nest_list *list)
@@ -42,16 +44,21 @@ void nest_schedule(nest_list *list)
     nest_sort_by_wave(list);
 }
 
-phrase nest_wave_label(const nest_list *list, int wave)
+void nest_report_wave(const nest_list *list, int wave, double seconds,
+                      graft_timing_callback *report, void *user)
 {
-    phrase label = {""};
+    char label[512] = "";
+    graft_stage stage = {sizeof stage, label, seconds, 0, 0};
     for (int i = 0; i < list->nests.count; i++) {
-        size_t length = strlen(label.chars);
-        if (list->nests.items[i]->wave == wave)
-            snprintf(label.chars + length, sizeof label.chars - length, "%s%s", length ? " | " : "",
-                     list->nests.items[i]->label);
+        const nest *loops = list->nests.items[i];
+        if (loops->wave != wave)
+            continue;
+        snprintf(label + strlen(label), sizeof label - strlen(label), "%s%s", *label ? " | " : "",
+                 loops->label);
+        stage.flops += loops->flops;
+        stage.bytes += loops->bytes;
     }
-    return label;
+    report(user, &stage);
 }
 
 bool nest_place_arrays(const nest_list *list, const graft_host *host, uint64_t alignment,

@@ -186,7 +186,7 @@ graft_status cpu_timings(graft_backend_device *device, graft_backend_program *pr
         run_wave(program, &program->waves[i]);
         double seconds = clock_seconds() - start;
         restore_float_mode(mode);
-        report(user, nest_wave_label(&program->nests, i).chars, seconds);
+        nest_report_wave(&program->nests, i, seconds, report, user);
     }
     return GRAFT_OK;
 }

@@ -183,6 +183,8 @@ static void join(search *state, chain *run, part *link)
     run->fold_words = (int)max64(run->fold_words, link->shared_words);
     run->iterations += iterations_of(link);
     run->code->work += link->work;
+    run->whole->flops += loops->flops;
+    run->whole->bytes += loops->bytes;
     LIST_ADD(state->memory, run->code->links, link);
 }
 

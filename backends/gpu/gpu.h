@@ -2,9 +2,13 @@
 #ifndef GPU_GPU_H
 #define GPU_GPU_H
 
+#include "base/words.h"
 #include "common/nest.h"
 
 enum { MOST_BINDINGS = 48, MOST_ADDRESSES = 16 };
+
+/* Cooperative 16 x 16 x 16 matrices, over subgroups of 32 threads. */
+typedef enum matrix_form { MATRIX_NONE, MATRIX_NV, MATRIX_KHR } matrix_form;
 
 typedef struct gpu_limits {
     const char *prelude; /* the language: one of the shader_prelude_* strings */
@@ -17,6 +21,8 @@ typedef struct gpu_limits {
     int64_t groups_an_axis;
     bool straight_barriers; /* the compiler cannot be trusted with a barrier inside a branch */
     int units;              /* multiprocessors, or a guess */
+    matrix_form matrices;
+    bool bfloat16; /* the units take it; within a plan, that they are to use it */
 } gpu_limits;
 
 extern const char shader_prelude_glsl[], shader_prelude_cl[];
@@ -25,7 +31,7 @@ extern const char shader_prelude_glsl[], shader_prelude_cl[];
 
 typedef struct gpu_settings {
     uint64_t memory_limit; /* 0 for none */
-    bool minimal;
+    bool minimal, plain;
 } gpu_settings;
 
 bool gpu_read_options(gpu_settings *settings, const graft_option *options, size_t count,

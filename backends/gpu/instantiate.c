@@ -1,5 +1,6 @@
-/* A build tool: writes one GLSL kernel that holds an instance of every template.
- * Usage: instantiate OUT.comp */
+/* A build tool: writes a GLSL kernel made from the templates, for glslangValidator to check.
+ * Usage: instantiate plain|nv|khr|bfloat16 OUT.comp
+ * A plain kernel holds a fold and a product, and the others a product on the matrix units. */
 #include "base/shape.h"
 #include "gpu/gpu.h"
 
@@ -23,9 +24,11 @@ static bool place_nothing(graft_block *blocks, size_t count, uint64_t alignment,
 
 int main(int count, char **arguments)
 {
-    const graft_view left = dense(LEFT_ARRAY, GRAFT_FLOAT32, 40, 64);
-    const graft_view products = dense(PRODUCTS, GRAFT_FLOAT32, 40, 200);
-    const graft_view winners = dense(WINNERS, GRAFT_INT32, 40, 1);
+    const bool plain = count != 3 || !strcmp(arguments[1], "plain");
+    const int64_t rows = plain ? 40 : 40000;
+    const graft_view left = dense(LEFT_ARRAY, GRAFT_FLOAT32, rows, 64);
+    const graft_view products = dense(PRODUCTS, GRAFT_FLOAT32, rows, 200);
+    const graft_view winners = dense(WINNERS, GRAFT_INT32, rows, 1);
     const graft_store store = {0};
     const graft_command multiply = {.opcode = GRAFT_COMMAND_MATMUL,
                                     .label = "",
@@ -43,29 +46,35 @@ int main(int count, char **arguments)
         .output = {winners.shape, 1, 1, 1, &(graft_term){GRAFT_OP_RESULT, GRAFT_INT32}, &winners,
                    &store}};
     const graft_command_list list = {sizeof list,
-                                     2,
+                                     plain ? 2 : 1,
                                      ARRAYS,
                                      ARRAYS,
                                      (const graft_command *[]){&multiply, &reduce},
-                                     (uint64_t[ARRAYS]){1 << 20, 1 << 20, 1 << 20, 1 << 10}};
+                                     (uint64_t[ARRAYS]){1 << 20, 1 << 20, 1 << 20, 1 << 10},
+                                     GRAFT_PRECISION_BFLOAT16};
     const gpu_limits limits = {.prelude = shader_prelude_glsl,
                                .threads = 128,
                                .shared_bytes = 16 << 10,
-                               .bindings = 4,
+                               .bindings = 16,
                                .binding_bytes = 1 << 20,
                                .alignment = 256,
                                .largest_allocation = 1 << 30,
                                .groups_an_axis = 65535,
-                               .units = 64};
+                               .units = 64,
+                               .matrices = plain                        ? MATRIX_NONE
+                                           : strcmp(arguments[1], "nv") ? MATRIX_KHR
+                                                                        : MATRIX_NV,
+                               .bfloat16 = !plain && !strcmp(arguments[1], "bfloat16")};
     gpu_plan plan = {0};
-    graft_error error = {GRAFT_FAILED, "the templates did not come out as one kernel"};
+    graft_error error = {GRAFT_FAILED, "the templates did not come out as the expected kernel"};
     bool done =
-        count == 2 &&
+        count == 3 &&
         gpu_plan_make(&plan, &(graft_host){.plan_memory = place_nothing}, &limits, &list, &error) &&
-        plan.kernels.count == 1;
-    FILE *out = done ? fopen(arguments[1], "w") : NULL;
+        (plain ? plan.kernels.count == 1
+               : strstr(plan.kernels.items[plan.kernels.count - 1].source, "SUM_MATRIX") != NULL);
+    FILE *out = done ? fopen(arguments[2], "w") : NULL;
     if (out)
-        fputs(plan.kernels.items[0].source, out);
+        fputs(plan.kernels.items[plan.kernels.count - 1].source, out);
     else
         fprintf(stderr, "%s\n", error.message);
     arena_free(&plan.memory);

@@ -7,7 +7,7 @@
 
 /* Loops in one invocation stay short: lavapipe ends them after 65,535 iterations in all, and long
  * float32 sums lose accuracy. */
-enum { LONGEST_LOOP = 2048, QUAD = 4 };
+enum { LONGEST_LOOP = 2048, QUAD = 4, SUBGROUP = 32 /* that the matrix units need */ };
 
 typedef struct fold_shape {
     int width,
@@ -18,8 +18,10 @@ typedef struct fold_shape {
 
 typedef struct tile_shape {
     int rows, columns, depth;
-    int squares_down, squares_across; /* of 4 x 4 outputs, a thread */
+    /* Squares of 4 x 4 outputs a thread, or on the matrix units of 16 x 16 a subgroup. */
+    int squares_down, squares_across;
     int slices;
+
 } tile_shape;
 
 /* An array whose current row a chain keeps in shared memory. */
@@ -42,6 +44,7 @@ typedef struct part {
 
     fold_shape fold;
     tile_shape tile;
+    int scales[2]; /* each operand's access to its lines' largest magnitudes, or 0 */
     /* A chain's workgroup takes one row through all its links. Their axis 0 counts the rows. */
     bool is_link;
     LIST(struct part *) links;
@@ -56,6 +59,11 @@ typedef struct planner {
 /* These give a nest its part, and add it to the list, with the nest that finishes a split sum. */
 void plan_fold(const planner *work, nest *loops);
 void plan_product(const planner *work, nest *loops);
+/* The same on the matrix units, if the device has them and they beat `plain_cycles`. */
+bool plan_matrix(const planner *work, nest *loops, double plain_cycles);
+/* Adds the nests that measure an operand's lines, and returns the product's access to the result.
+ */
+int plan_scales(const planner *work, nest *loops, int operand);
 /* Shapes a link, whose nest has its rows on axis 0. */
 part *plan_link(const planner *work, nest *loops, int threads);
 /* Replaces runs of small nests that work row by row with one nest each, which has its part. */
@@ -78,6 +86,9 @@ typedef struct field {
     const char *name, *value;
 } field;
 
+typedef LIST(field) field_list;
+
+void fields_add(const writer *out, field_list *list, const field *fields, size_t count);
 void fill(text *out, const char *pattern, const field *fields, size_t count);
 const char *number(const writer *out, int64_t value);
 #define NUMBER(name, value)                                                                        \
@@ -110,10 +121,27 @@ term_names *write_formula(writer *out, text *code, const nest *loops, const form
 void write_fold(writer *out, const part *self);
 void write_product(writer *out, const part *self);
 int product_shared_words(const tile_shape *tile, int threads);
+void write_matrix(writer *out, const part *self);
+int matrix_shared_words(const part *self);
+
+/* What both product templates share. A line is a row of the left operand or a column of the right.
+ */
+
+axis_role line_role(int operand);
 /* Whether a product reads this operand four words at a time. */
 bool loads_quads(const nest *loops, int operand);
+/* A thread loads four neighbours at a time: four lines, or else four terms. */
+bool runs_along_lines(const nest *loops, int operand);
+/* Sets `target` to one element of an operand, unless it is padding or past an edge. */
+void write_element(writer *out, text *code, const part *self, int operand, const char *line,
+                   const char *term, const char *target);
+/* For shaders/fetch.kernel. `place` declares quad_line and quad_term from a thread's `item`. */
+field_list fetch_fields(writer *out, const part *self, int operand, const char *place, int *loads);
+/* The sizes, the coordinates and the output formula. */
+field_list tile_fields(writer *out, const part *self, const int *loads);
 
 extern const char shader_scalar_h[], shader_fold_kernel[], shader_product_kernel[],
-    shader_fetch_kernel[], shader_stage_kernel[];
+    shader_fetch_kernel[], shader_stage_kernel[], shader_matrix_kernel[], shader_split_kernel[],
+    shader_scale_kernel[], shader_matrix_glsl[];
 
 #endif

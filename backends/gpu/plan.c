@@ -136,11 +136,21 @@ static bool add_kernel(const making *work, const bundle *parts)
                     parts->parts[0]->loops->label, far_count,
                     bytes_phrase(work->limits->binding_bytes).chars);
     text source = {.memory = &plan->memory};
-    fill(&source, work->limits->prelude, (field[]){CONDITION("addresses", far_count)}, 1);
+    const bool matrices = parts->parts[0]->write == write_matrix;
+    const field language[] = {
+        CONDITION("addresses", far_count),
+        CONDITION("matrices", matrices),
+        CONDITION("khr", work->limits->matrices == MATRIX_KHR),
+        CONDITION("bfloat", work->limits->bfloat16),
+        {"operand", work->limits->bfloat16 ? "bfloat16_t" : "float16_t"},
+        NUMBER("quads", shared_words / 2),
+    };
+    fill(&source, work->limits->prelude, language, LENGTH(language));
     fill(&source, shader_scalar_h, NULL, 0);
+    fill(&source, matrices ? shader_matrix_glsl : "", language, LENGTH(language));
     size_t own = source.length;
     text_add(&source, "KERNEL(%d, %" PRId64 ", %s)\n%s}\n", kernel.threads,
-             divide_up(shared_words, QUAD), buffers, body.chars);
+             matrices ? 1 : divide_up(shared_words, QUAD), buffers, body.chars);
     kernel.source = source.chars;
     if (work->host->log)
         work->host->log(work->host,
@@ -261,7 +271,9 @@ static bool make(void *context)
 bool gpu_plan_make(gpu_plan *plan, const graft_host *host, const gpu_limits *limits,
                    const graft_command_list *list, graft_error *error)
 {
-    making work = {plan, host, limits, list, error};
+    gpu_limits chosen = *limits;
+    chosen.bfloat16 &= list->precision == GRAFT_PRECISION_BFLOAT16;
+    making work = {plan, host, &chosen, list, error};
     return arena_guard(&plan->memory, make, &work, error);
 }
 

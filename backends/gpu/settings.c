@@ -15,10 +15,20 @@ static bool set_limits(void *settings, const char *value, graft_error *error)
     return found >= 0;
 }
 
+static bool set_matrix_units(void *settings, const char *value, graft_error *error)
+{
+    bool wanted;
+    bool parsed = parse_boolean(value, &wanted, error);
+    ((gpu_settings *)settings)->plain = !wanted;
+    return parsed;
+}
+
 bool gpu_read_options(gpu_settings *settings, const graft_option *options, size_t count,
                       graft_error *error)
 {
-    static const option_rule rules[] = {{"memory_limit", set_memory_limit}, {"limits", set_limits}};
+    static const option_rule rules[] = {{"memory_limit", set_memory_limit},
+                                        {"limits", set_limits},
+                                        {"matrix_units", set_matrix_units}};
     return options_apply(rules, LENGTH(rules), options, count, settings, error);
 }
 
@@ -33,6 +43,9 @@ void gpu_clamp_limits(gpu_limits *limits, const gpu_settings *settings)
     /* OpenCL has no such limit to lower, and a second axis would put barriers inside a branch. */
     limits->groups_an_axis =
         min64(limits->groups_an_axis, minimal && !limits->straight_barriers ? 65535 : INT32_MAX);
+    if (minimal || settings->plain)
+        limits->matrices = MATRIX_NONE;
+    limits->bfloat16 &= limits->matrices != MATRIX_NONE;
     if (minimal && limits->addresses)
         limits->binding_bytes = 128 << 20;
     /* Indices are 32 bits wide. */

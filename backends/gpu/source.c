@@ -26,6 +26,12 @@ void fill(text *out, const char *pattern, const field *fields, size_t count)
     }
 }
 
+void fields_add(const writer *out, field_list *list, const field *fields, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        LIST_ADD(out->memory, *list, fields[i]);
+}
+
 /* Negative numbers wrap, as the unsigned arithmetic that uses them does. */
 const char *number(const writer *out, int64_t value)
 {

@@ -130,6 +130,8 @@ void plan_product(const planner *work, nest *loops)
         shape.quad_cost[operand] = (loads_quads(loops, operand) ? 1 : 3) *
                                    (operand == LEFT && loops->guard_count ? 1.5 : 1);
     choice best = choose(&shape);
+    if (plan_matrix(work, loops, best.cycles))
+        return;
     nest *finish =
         best.piece_length < shape.depth ? nest_split(work->list, loops, best.piece_length) : NULL;
     int64_t groups = loops->sizes[0] * shape.batches * divide_up(shape.rows, best.tile.rows) *

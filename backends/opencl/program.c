@@ -179,7 +179,7 @@ graft_status program_timings(graft_backend_device *device, graft_backend_program
         for (; done && next < plan->kernels.count && plan->kernels.items[next].wave == wave; next++)
             done = time_kernel(queue, program, next, &seconds, error);
         if (done)
-            report(user, nest_wave_label(&plan->nests, wave).chars, seconds);
+            nest_report_wave(&plan->nests, wave, seconds, report, user);
     }
     if (queue)
         clReleaseCommandQueue(queue);

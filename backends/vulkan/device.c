@@ -5,14 +5,7 @@
 
 enum { MOST_FAMILIES = 16 };
 
-typedef struct offer {
-    const graft_backend_plugin *plugin;
-    VkPhysicalDevice physical;
-    VkExtensionProperties *extensions;
-    uint32_t extension_count;
-} offer;
-
-static bool has_extension(const offer *gpu, const char *name)
+bool has_extension(const offer *gpu, const char *name)
 {
     for (uint32_t i = 0; i < gpu->extension_count; i++)
         if (!strcmp(gpu->extensions[i].extensionName, name))
@@ -20,8 +13,10 @@ static bool has_extension(const offer *gpu, const char *name)
     return false;
 }
 
-static bool list_extensions(offer *gpu, graft_error *error)
+static bool offer_read(offer *gpu, const graft_backend_plugin *plugin, uint32_t index,
+                       graft_error *error)
 {
+    *gpu = (offer){.plugin = plugin, .physical = plugin->devices[index]};
     PFN_vkEnumerateDeviceExtensionProperties list =
         gpu->plugin->vkEnumerateDeviceExtensionProperties;
     if (!vulkan_check(list(gpu->physical, NULL, &gpu->extension_count, NULL), "list extensions",
@@ -86,6 +81,8 @@ static void read_limits(const offer *gpu, graft_backend_device *device)
         .alignment = limits->minStorageBufferOffsetAlignment,
         .largest_allocation = sizes.maxMemoryAllocationSize,
         .groups_an_axis = limits->maxComputeWorkGroupCount[0],
+        .matrices = matrices_offered(gpu, false),
+        .bfloat16 = matrices_offered(gpu, true),
         .units = count_units(gpu, device->properties.deviceType),
     };
     gpu_clamp_limits(&device->limits, &gpu->plugin->settings);
@@ -112,6 +109,14 @@ static bool choose_family(const offer *gpu, graft_backend_device *device, uint32
     return best || FAIL(error, GRAFT_UNSUPPORTED, "the device has no compute queue");
 }
 
+void wish_for(wishes *list, const char *extension, const void *features, size_t bytes)
+{
+    VkBaseOutStructure *link = memcpy(&list->features[list->count], features, bytes);
+    link->pNext = list->chain;
+    list->chain = link;
+    list->extensions[list->count++] = extension;
+}
+
 static bool create_device(const offer *gpu, graft_backend_device *device, graft_error *error)
 {
     const float priority = 1;
@@ -120,17 +125,22 @@ static bool create_device(const offer *gpu, graft_backend_device *device, graft_
                                      .pQueuePriorities = &priority};
     if (!choose_family(gpu, device, &queue.queueFamilyIndex, error))
         return false;
-    const char *extensions[] = {VK_KHR_BUFFER_DEVICE_ADDRESS_EXTENSION_NAME};
+    wishes wanted = {0};
     VkPhysicalDeviceBufferDeviceAddressFeatures addresses = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES,
         .bufferDeviceAddress = VK_TRUE};
+    if (device->limits.addresses)
+        wish_for(&wanted, VK_KHR_BUFFER_DEVICE_ADDRESS_EXTENSION_NAME, &addresses,
+                 sizeof addresses);
+    matrices_enable(&wanted, &device->limits);
     const VkDeviceCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-        .pNext = device->limits.addresses ? &addresses : NULL,
+        .pNext = wanted.chain,
         .queueCreateInfoCount = 1,
         .pQueueCreateInfos = &queue,
-        .enabledExtensionCount = device->limits.addresses,
-        .ppEnabledExtensionNames = extensions,
+        .enabledExtensionCount = wanted.count,
+        .ppEnabledExtensionNames = wanted.extensions,
+        .pEnabledFeatures = &(VkPhysicalDeviceFeatures){.shaderInt16 = device->limits.bfloat16},
     };
     VkDevice handle;
     if (!vulkan_check(gpu->plugin->vkCreateDevice(gpu->physical, &info, NULL, &handle),
@@ -141,6 +151,16 @@ static bool create_device(const offer *gpu, graft_backend_device *device, graft_
     return queue_create(device, queue.queueFamilyIndex, error) && stages_create(device, error);
 }
 
+gpu_limits vulkan_limits(const graft_backend_plugin *plugin, uint32_t index)
+{
+    graft_backend_device device = {0};
+    offer gpu;
+    if (offer_read(&gpu, plugin, index, NULL))
+        read_limits(&gpu, &device);
+    free(gpu.extensions);
+    return device.limits;
+}
+
 graft_status vulkan_open(graft_backend_plugin *plugin, uint32_t index,
                          graft_backend_device **opened, graft_error *error)
 {
@@ -148,8 +168,8 @@ graft_status vulkan_open(graft_backend_plugin *plugin, uint32_t index,
     if (!device)
         return error->status;
     device->host = plugin->host;
-    offer gpu = {.plugin = plugin, .physical = plugin->devices[index]};
-    bool done = list_extensions(&gpu, error);
+    offer gpu;
+    bool done = offer_read(&gpu, plugin, index, error);
     if (done)
         read_limits(&gpu, device);
     done = done && create_device(&gpu, device, error);

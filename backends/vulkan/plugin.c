@@ -126,9 +126,13 @@ static bool describe(graft_backend_plugin *plugin, uint32_t index, graft_device_
                      : GRAFT_DEVICE_INTEGRATED_GPU;
     info->memory = gpu_budget_for(vulkan_memory_size(&memory), &plugin->settings).capacity;
     snprintf(info->name, sizeof info->name, "%s", properties.deviceName);
-    snprintf(info->details, sizeof info->details, "Vulkan %u.%u%s",
+    static const char *const forms[] = {"", ", NV matrix units", ", KHR matrix units"};
+    const gpu_limits limits = vulkan_limits(plugin, index);
+    info->bfloat16 = limits.bfloat16;
+    snprintf(info->details, sizeof info->details, "Vulkan %u.%u%s%s%s",
              VK_API_VERSION_MAJOR(properties.apiVersion),
-             VK_API_VERSION_MINOR(properties.apiVersion),
+             VK_API_VERSION_MINOR(properties.apiVersion), forms[limits.matrices],
+             limits.bfloat16 ? " with bfloat16" : "",
              plugin->settings.minimal ? ", minimal limits" : "");
     return true;
 }

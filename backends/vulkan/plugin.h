@@ -75,6 +75,34 @@ bool vulkan_check(VkResult result, const char *action, graft_error *error);
 /* The size of the largest heap of device memory. */
 uint64_t vulkan_memory_size(const VkPhysicalDeviceMemoryProperties *memory);
 
+/* A physical device and what it offers. */
+typedef struct offer {
+    const graft_backend_plugin *plugin;
+    VkPhysicalDevice physical;
+    VkExtensionProperties *extensions;
+    uint32_t extension_count;
+} offer;
+
+bool has_extension(const offer *gpu, const char *name);
+
+/* Extensions and chained features, for a new device. The features live in the struct. */
+typedef struct wishes {
+    const char *extensions[8];
+    uint32_t count;
+    void *chain;
+    union {
+        VkBaseOutStructure header;
+        char room[64];
+    } features[8];
+} wishes;
+
+void wish_for(wishes *list, const char *extension, const void *features, size_t bytes);
+/* The form that this build can use on the device. */
+matrix_form matrices_offered(const offer *gpu, bool bfloat16);
+void matrices_enable(wishes *list, const gpu_limits *limits);
+
+/* All zero if the device does not answer. */
+gpu_limits vulkan_limits(const graft_backend_plugin *plugin, uint32_t index);
 graft_status vulkan_open(graft_backend_plugin *plugin, uint32_t index,
                          graft_backend_device **opened, graft_error *error);
 void vulkan_close(graft_backend_device *device);

@@ -287,8 +287,9 @@ graft_status program_timings(graft_backend_device *device, graft_backend_program
     for (uint32_t wave = 0; done && wave + 1 < count; wave++) {
         uint64_t elapsed =
             (ticks[wave + 1] - ticks[wave]) & UINT64_MAX >> (64 - device->timestamp_bits);
-        report(user, nest_wave_label(&program->plan.nests, (int)wave).chars,
-               (double)elapsed * (double)device->properties.limits.timestampPeriod * 1e-9);
+        nest_report_wave(&program->plan.nests, (int)wave,
+                         (double)elapsed * (double)device->properties.limits.timestampPeriod * 1e-9,
+                         report, user);
     }
     queue_wait(device, program->token, &(graft_error){0});
     device->vk.vkDestroyQueryPool(device->handle, stamps, NULL);

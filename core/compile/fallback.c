@@ -96,7 +96,8 @@ static bool create_segment(split_program *program, segment *part, graft_error *e
             return false;
     }
     part->list = (graft_command_list){sizeof part->list, part->commands.count, part->uses.count,
-                                      part->uses.count,  part->commands.items, bytes};
+                                      part->uses.count,  part->commands.items, bytes,
+                                      device->precision};
     part->created = DEVICE_CALL(device, error, create_program, &part->list, &part->handle);
     return part->created;
 }

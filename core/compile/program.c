@@ -145,7 +145,8 @@ static bool compile(void *context)
                              .array_count = work.array_bytes.count,
                              .binding_count = work.bindings.count,
                              .commands = (const graft_command *const *)work.commands.items,
-                             .array_bytes = work.array_bytes.items};
+                             .array_bytes = work.array_bytes.items,
+                             .precision = program->device->precision};
     return !lacking ||
            split_create(work.memory, program->device, &program->list, &program->split, job->error);
 }

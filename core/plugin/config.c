@@ -43,13 +43,17 @@ static bool find_installation(config *settings, graft_error *error)
 static bool set_general(config *settings, const ini_entry *entry, graft_error *error)
 {
     static const char *const keys[] = {"device", "precision"};
-    static const char *const precisions[] = {"float32"};
+    static const char *const precisions[] = {"float32", "bfloat16"};
     int key = FIND_NAME("key", entry->key, keys, error);
     if (key == 0) {
         settings->device = entry->value;
         settings->device_origin = entry->origin;
     }
-    return key == 0 || (key == 1 && FIND_NAME("precision", entry->value, precisions, error) >= 0);
+    if (key != 1)
+        return key == 0;
+    int precision = FIND_NAME("precision", entry->value, precisions, error);
+    settings->precision = precision > 0 ? GRAFT_PRECISION_BFLOAT16 : GRAFT_PRECISION_FLOAT32;
+    return precision >= 0;
 }
 
 /* Always a path with a folder, so that dlopen never searches. */

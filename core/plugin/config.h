@@ -24,7 +24,8 @@ typedef struct plugin_config {
 typedef struct config {
     arena memory;
     const char *installation;
-    const char *device, *device_origin;  /* NULL if no file sets it */
+    const char *device, *device_origin; /* NULL if no file sets it */
+    graft_precision precision;
     plugin_config plugins[MOST_PLUGINS]; /* by falling priority */
     size_t plugin_count;
 } config;

@@ -12,6 +12,7 @@ struct graft_device {
     const graft_backend *backend;
     const graft_device_info *info;
     graft_backend_device *handle;
+    graft_precision precision;
     graft_token latest;
     graft_error reply; /* where the plugin writes; it stays once the device is lost */
     char id[80];

@@ -9,6 +9,7 @@ enum { BEST_DEVICE = -1, BEST_REAL_DEVICE = -2 };
 typedef struct candidate {
     const plugin_config *plugin;
     int64_t index;
+    bool full_precision;
 } candidate;
 
 typedef struct search {
@@ -38,12 +39,17 @@ static bool add_word(search *plan, char *word, graft_error *error)
     if (found < 0 || (word && !parse_integer(word, 0, MOST_DEVICES - 1, &index, error)))
         return false;
     if (found > 0)
-        return add_candidate(plan, (candidate){&settings->plugins[found - 1], index}, error);
+        return add_candidate(
+            plan, (candidate){&settings->plugins[found - 1], index, plan->params->full_precision},
+            error);
     if (word)
         return FAIL(error, GRAFT_INVALID, "\"auto\" takes no number; name the plugin");
     for (size_t i = 0; i < settings->plugin_count; i++)
         if (settings->plugins[i].enabled &&
-            !add_candidate(plan, (candidate){&settings->plugins[i], BEST_REAL_DEVICE}, error))
+            !add_candidate(
+                plan,
+                (candidate){&settings->plugins[i], BEST_REAL_DEVICE, plan->params->full_precision},
+                error))
             return false;
     return true;
 }
@@ -98,7 +104,17 @@ static graft_device *try_candidate(const search *plan, candidate next, graft_err
         return NULL;
     }
     int64_t index = pick_device(plugin, next.index);
-    graft_device *device = index < 0 ? NULL : device_create(plugin, name, (size_t)index, error);
+    graft_precision precision =
+        next.full_precision ? GRAFT_PRECISION_FLOAT32 : plan->settings->precision;
+    bool capable = index >= 0 && (!precision || plugin->devices[index].bfloat16);
+    graft_device *device = capable ? device_create(plugin, name, (size_t)index, error) : NULL;
+    if (device)
+        device->precision = precision;
+    if (index >= 0 && !capable)
+        error_set(error, GRAFT_UNSUPPORTED,
+                  "%s:%d cannot do \"precision = bfloat16\", which needs matrix units, and for "
+                  "vulkan a build with a recent SDK",
+                  name, (int)index);
     if (index < 0 && next.index >= 0)
         error_set(error, GRAFT_UNSUPPORTED, "there is no device %s:%d; %s has %zu, counted from 0",
                   name, (int)next.index, name, plugin->device_count);
@@ -120,7 +136,7 @@ static graft_device *with_fallback(const search *plan, const plugin_config *decl
                           sizeof(plugin_config), error);
     if (found >= 0)
         device->fallback =
-            try_candidate(plan, (candidate){&settings->plugins[found], BEST_DEVICE}, error);
+            try_candidate(plan, (candidate){&settings->plugins[found], BEST_DEVICE, true}, error);
     if (device->fallback)
         return device;
     error_prefix(error, "%s", declared->fallback_origin);

@@ -61,18 +61,21 @@ static bool time_step(trainer *run, double budget, double *step_seconds, graft_e
 typedef struct profile {
     int round, count;
     struct {
-        char label[256];
+        char label[512];
+        double flops, bytes;
         double rounds[ROUNDS];
     } stages[MOST_STAGES];
 } profile;
 
-static void record_stage(void *user, const char *label, double seconds)
+static void record_stage(void *user, const graft_stage *stage)
 {
     profile *times = user;
-    int stage = (int)min64(times->count++, MOST_STAGES - 1);
-    snprintf(times->stages[stage].label, sizeof times->stages[stage].label, "%s",
-             times->count > MOST_STAGES ? "all later stages" : label);
-    times->stages[stage].rounds[times->round] += seconds;
+    int index = (int)min64(times->count++, MOST_STAGES - 1);
+    snprintf(times->stages[index].label, sizeof times->stages[index].label, "%s",
+             times->count > MOST_STAGES ? "all later stages" : stage->label);
+    times->stages[index].rounds[times->round] += stage->seconds;
+    times->stages[index].flops += stage->flops / ROUNDS;
+    times->stages[index].bytes += stage->bytes / ROUNDS;
 }
 
 static bool report_stages(trainer *run, const graft_bench_params *bench, graft_error *error)
@@ -84,8 +87,10 @@ static bool report_stages(trainer *run, const graft_bench_params *bench, graft_e
         done = graft_program_profile(run->whole.program, record_stage, times, error);
     }
     for (int i = 0; done && i < min64(times->count, MOST_STAGES); i++)
-        bench->profile(bench->profile_user, times->stages[i].label,
-                       median(times->stages[i].rounds));
+        bench->profile(bench->profile_user,
+                       &(graft_stage){sizeof(graft_stage), times->stages[i].label,
+                                      median(times->stages[i].rounds), times->stages[i].flops,
+                                      times->stages[i].bytes});
     free(times);
     return done;
 }

@@ -193,6 +193,12 @@ typedef struct graft_command {
     graft_expression input, output;
 } graft_command;
 
+typedef enum graft_precision {
+    GRAFT_PRECISION_FLOAT32 = 0,
+    /* Products and convolutions may round their operands to bfloat16. Sums stay float32. */
+    GRAFT_PRECISION_BFLOAT16 = 1,
+} graft_precision;
+
 /* A program behaves as if its commands ran in order. The first `binding_count` arrays are storage
  * given to `run`. The rest are virtual: written once and dead between repeats, so the plugin
  * places them where it likes or fuses them away. */
@@ -201,6 +207,7 @@ typedef struct graft_command_list {
     int32_t command_count, array_count, binding_count;
     const graft_command *const *commands;
     const uint64_t *array_bytes;
+    graft_precision precision; /* float32, unless the device offers the other */
 } graft_command_list;
 
 /* Host services */
@@ -243,6 +250,7 @@ typedef struct graft_device_info {
     uint64_t memory; /* bytes, or 0 if unknown */
     char name[256];
     char details[256];
+    bool bfloat16; /* it gains from GRAFT_PRECISION_BFLOAT16 */
 } graft_device_info;
 
 typedef struct graft_option {
@@ -261,7 +269,16 @@ typedef struct graft_backend_program graft_backend_program;
  * before returning may leave every token 0. */
 typedef uint64_t graft_token;
 
-typedef void graft_timing_callback(void *user, const char *label, double seconds);
+/* What runs between two barriers. */
+typedef struct graft_stage {
+    size_t size;
+    const char *label;
+    double seconds;
+    double flops; /* of its products; 0 if unknown */
+    double bytes; /* that it must read and write at the least; 0 if unknown */
+} graft_stage;
+
+typedef void graft_timing_callback(void *user, const graft_stage *stage);
 
 /* Arguments live only for the call unless noted. Objects are destroyed before their parents, and
  * only after the work that uses them was waited for. */

@@ -19,6 +19,7 @@ typedef struct graft_device_params {
     const char *config;  /* read after the standard files; default $GRAFT_CONFIG */
     const char *device;  /* "auto", "vulkan:1", "vulkan, cpu"; default $GRAFT_DEVICE, then files */
     const char *library; /* a plugin's path, to use in place of the configured ones */
+    bool full_precision; /* ignore the config's `precision = bfloat16` */
                          /* Called, possibly from other threads, for as long as the device lives. */
     void (*log)(void *user, graft_log_level level, const char *message);
     void *log_user;

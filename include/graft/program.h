@@ -29,6 +29,17 @@ GRAFT_API bool graft_program_run(graft_program *program, uint64_t count, graft_e
 GRAFT_API bool graft_program_rebind(graft_program *program, graft_array *array,
                                     graft_array *replacement, graft_error *error);
 
+/* The best that Graft's kernels do on a device: no stage can be much faster than these allow. */
+typedef struct graft_ceilings {
+    double flops;         /* a second, in a large matrix product */
+    double bytes;         /* a second, read and written in a large copy */
+    double stage_seconds; /* of a stage that does nothing */
+} graft_ceilings;
+
+/* Measures them, in about a second. */
+GRAFT_API bool graft_device_measure(graft_device *device, graft_ceilings *ceilings,
+                                    graft_error *error);
+
 /* Runs once and reports the time of each stage, if the backend can. */
 GRAFT_API bool graft_program_profile(graft_program *program, graft_timing_callback *report,
                                      void *user, graft_error *error);

@@ -1,0 +1,143 @@
+/* How a tile of a product reads its operands and hands on its results. */
+#include "gpu/part.h"
+
+axis_role line_role(int operand)
+{
+    return operand == LEFT ? AXIS_ROW : AXIS_COLUMN;
+}
+
+static bool quads_along(const nest *loops, int operand, axis_role role)
+{
+    int axis = nest_last(loops, role);
+    for (int i = 0; operand == LEFT && i < loops->guard_count; i++)
+        if (loops->accesses.items[loops->guards[i].access].strides[axis])
+            return false;
+    return is_quad(loops, &loops->accesses.items[operand], axis);
+}
+
+bool loads_quads(const nest *loops, int operand)
+{
+    return quads_along(loops, operand, AXIS_SUM) || quads_along(loops, operand, line_role(operand));
+}
+
+bool runs_along_lines(const nest *loops, int operand)
+{
+    if (loads_quads(loops, operand))
+        return quads_along(loops, operand, line_role(operand));
+    const int64_t *strides = loops->accesses.items[operand].strides;
+    int line = nest_last(loops, line_role(operand));
+    int term = loops->rank - 1;
+    return strides[term] != 1 || (strides[line] == 1 && loops->sizes[line] > loops->sizes[term]);
+}
+
+static void write_load(writer *out, text *code, const part *self, int operand, const char *line,
+                       const char *term, const char *target, bool quad)
+{
+    const nest *loops = self->loops;
+    const nest_access *access = &loops->accesses.items[operand];
+    axis_role role = line_role(operand);
+    text_add(code, "{\nconst uint own_line = %s;\nconst uint term = %s;\n", line, term);
+    write_coordinates(code, loops, loops->first[role], loops->first[role + 1], "own_line", 1);
+    write_coordinates(code, loops, loops->first[AXIS_SUM], loops->rank, "term", 1);
+    text_add(code, "if (true");
+    if (nest_count(loops, role) % (operand == LEFT ? self->tile.rows : self->tile.columns))
+        text_add(code, " && own_line < %s", number(out, nest_count(loops, role)));
+    if (loops->piece_length % self->tile.depth || nest_count(loops, AXIS_SUM) % loops->piece_length)
+        text_add(code, " && term < last");
+    for (int i = 0; operand == LEFT && i < loops->guard_count; i++)
+        text_add(code, " && %s < %s",
+                 address(out, loops, &loops->accesses.items[loops->guards[i].access], 0),
+                 number(out, loops->guards[i].limit));
+    text_add(code, ")\n%s = BITS_FLOAT%s(%s);\n}\n", target, quad ? "4" : "",
+             memory_at(out, access->array, address(out, loops, access, 0), quad, false));
+}
+
+void write_element(writer *out, text *code, const part *self, int operand, const char *line,
+                   const char *term, const char *target)
+{
+    write_load(out, code, self, operand, line, term, target, false);
+}
+
+field_list fetch_fields(writer *out, const part *self, int operand, const char *place, int *loads)
+{
+    int quads = (operand == LEFT ? self->tile.rows : self->tile.columns) * self->tile.depth / QUAD;
+    bool along_lines = runs_along_lines(self->loops, operand);
+    bool whole_quads = loads_quads(self->loops, operand);
+    text load = {.memory = out->memory};
+    for (int lane = 0; lane < (whole_quads ? 1 : QUAD); lane++)
+        write_load(out, &load, self, operand,
+                   arena_format(out->memory, "tile_%s + quad_line + %du",
+                                operand == LEFT ? "row" : "column", along_lines ? lane : 0),
+                   arena_format(out->memory, "start + quad_term + %du", along_lines ? 0 : lane),
+                   whole_quads ? "value" : arena_format(out->memory, "value.%c", "xyzw"[lane]),
+                   whole_quads);
+    *loads = (int)divide_up(quads, self->threads);
+    const field own[] = {
+        NUMBER("loads", *loads),
+        NUMBER("quads", quads),
+        {"whole", quads % self->threads ? "false" : "true"},
+        {"staged", operand == LEFT ? "staged_left" : "staged_right"},
+        {"place_quad", arena_format(out->memory, "const uint item = load * %du + THREAD;\n%s",
+                                    self->threads, place)},
+        {"load", load.chars},
+    };
+    field_list fields = {0};
+    fields_add(out, &fields, own, LENGTH(own));
+    return fields;
+}
+
+/* Hands `result`, four columns of one row, to the output formula. */
+static const char *write_output(writer *out, const nest *loops)
+{
+    const int column = loops->first[AXIS_COLUMN];
+    text code = {.memory = out->memory};
+    write_coordinates(&code, loops, loops->first[AXIS_ROW], column, "row", 1);
+    if (loops->sizes[column] % QUAD == 0) {
+        text_add(&code, "const uint i%d = column;\n", column);
+        text_add(
+            &code,
+            "const float r0_0 = result.x, r0_1 = result.y, r0_2 = result.z, r0_3 = result.w;\n");
+        write_formula(out, &code, loops, &loops->output, column, QUAD);
+        return code.chars;
+    }
+    for (int lane = 0; lane < QUAD; lane++) {
+        text_add(&code,
+                 "if (column + %du < %s) {\nconst uint i%d = column + %du;\nconst float r0_0 = "
+                 "result.%c;\n",
+                 lane, number(out, loops->sizes[column]), column, lane, "xyzw"[lane]);
+        write_formula(out, &code, loops, &loops->output, column, 1);
+        text_add(&code, "}\n");
+    }
+    return code.chars;
+}
+
+field_list tile_fields(writer *out, const part *self, const int *loads)
+{
+    const nest *loops = self->loops;
+    const tile_shape *tile = &self->tile;
+    int64_t row_tiles = divide_up(nest_count(loops, AXIS_ROW), tile->rows);
+    int64_t column_tiles = divide_up(nest_count(loops, AXIS_COLUMN), tile->columns);
+    text coordinates = {.memory = out->memory};
+    write_coordinates(
+        &coordinates, loops, 0, loops->first[AXIS_ROW],
+        arena_format(out->memory, "group / %s", number(out, row_tiles * column_tiles)), 1);
+    const field own[] = {
+        NUMBER("rows", nest_count(loops, AXIS_ROW)),
+        NUMBER("columns", nest_count(loops, AXIS_COLUMN)),
+        NUMBER("depth", nest_count(loops, AXIS_SUM)),
+        NUMBER("piece_length", loops->piece_length),
+        NUMBER("turns", divide_up(loops->piece_length, tile->depth)),
+        NUMBER("row_tiles", row_tiles),
+        NUMBER("column_tiles", column_tiles),
+        NUMBER("tile_rows", tile->rows),
+        NUMBER("tile_columns", tile->columns),
+        NUMBER("tile_depth", tile->depth),
+        NUMBER("left_loads", loads[LEFT]),
+        NUMBER("right_loads", loads[RIGHT]),
+        {"coordinates", coordinates.chars},
+        {"output", write_output(out, loops)},
+    };
+    field_list fields = {0};
+    fields_add(out, &fields, own, LENGTH(own));
+    return fields;
+}
