@@ -30,8 +30,11 @@ static void matmul_views(trial *test, const int *settings)
     expect(test, "a broadcast operand", graft_matmul(a, row), GRAFT_ROW_MAJOR);
 }
 
-/* settings: the spread of exponents across rows and columns, and along the sum. Terms that are each
- * near 1 then come from huge and tiny factors, which no scaling of whole rows can tame. */
+enum { NOT_FINITE = 1, ONLY_SMALL_TERMS };
+
+/* settings: the spread of exponents across rows and columns, and along the sum; then a twist. Terms
+ * that are each near 1 then come from huge and tiny factors, which no scaling of whole rows can
+ * tame. */
 static void matmul_ranges(trial *test, const int *settings)
 {
     /* Large enough that a GPU would use its matrix units. */
@@ -47,7 +50,14 @@ static void matmul_ranges(trial *test, const int *settings)
             b[k * COLUMNS + column] =
                 ldexpf(b[k * COLUMNS + column], (column % 5 - 2) * settings[0] / 2 - along);
     }
-    if (settings[2]) {
+    /* In some rows one value dwarfs the rest, and then meets a zero. */
+    for (int64_t i = 0; settings[2] == ONLY_SMALL_TERMS && i < ROWS; i++) {
+        for (int64_t k = 0; i % 300 == 7 && k < DEPTH; k++)
+            a[i * DEPTH + k] =
+                k == 3 ? 0x1p34f : a[i * DEPTH + k] / 4 + 0.75f * (float)(k % 2 * 2 - 1);
+        b[(int64_t)3 * COLUMNS + i % COLUMNS] = 0;
+    }
+    if (settings[2] == NOT_FINITE) {
         a[5 * DEPTH + 7] = INFINITY;
         b[9 * COLUMNS + 11] = NAN;
     }
@@ -173,7 +183,9 @@ const conform_case product_cases[] = {
     {"matmul/views", matmul_views},
     {"matmul/huge-and-tiny-rows", matmul_ranges, {48, 0}},
     {"matmul/huge-times-tiny", matmul_ranges, {0, 50}},
-    {"matmul/infinity-and-nan", matmul_ranges, {0, 0, true}},
+    {"matmul/large-times-small", matmul_ranges, {0, 7}},
+    {"matmul/only-small-terms", matmul_ranges, {0, 0, ONLY_SMALL_TERMS}},
+    {"matmul/infinity-and-nan", matmul_ranges, {0, 0, NOT_FINITE}},
     {"limits/deep-product", matmul, {5, 100000, 6}},
     /* plain layout, axes, batch, channels, length, outputs, kernel, stride, pad, dilation, groups
      */

@@ -30,8 +30,25 @@ shared uvec2 halves[$quads];
 #define UNPACK_HALVES(pairs) vec4(unpackHalf2x16((pairs).x ^ UNKNOWN_ZERO), unpackHalf2x16((pairs).y ^ UNKNOWN_ZERO))
 #define PACK_BFLOATS(four) uvec2(packUint2x16(bfloat16BitsToUintEXT(bf16vec2((four).xy))), packUint2x16(bfloat16BitsToUintEXT(bf16vec2((four).zw))))
 
-/* A line's largest magnitude comes negated if the line also holds a value under 2^-28 of it. All
- * other values split into 22 good bits. */
+/* A line's largest magnitude comes negated if the line also holds a value under 2^-28 of it, and as
+ * minus infinity if one is under 2^-44. Lines like that mostly have results that are as small. */
+#define RISK_NONE 0u
+#define RISK_SOME 1u
+#define RISK_HOPELESS 2u
+shared uint risk, losses, doubts;
+
+uint risk_of(float largest)
+{
+    const uint bits = floatBitsToUint(largest);
+    return (bits & 0x7f800000u) == 0x7f800000u ? RISK_HOPELESS : bits > 0x80000000u ? RISK_SOME : RISK_NONE;
+}
+
+/* From float16's smallest normal number up, a value splits into 22 good bits. */
+uint loses_bits(float scaled)
+{
+    return scaled != 0.0f && abs(scaled) < 1.0f / 16384.0f ? 1u : 0u;
+}
+
 int half_shift(float largest)
 {
     return 141 - max(int(floatBitsToUint(largest) >> 23 & 255u), 15);
@@ -44,13 +61,4 @@ float unscale(float sum, float left_largest, float right_largest)
     precise float part = sum * power_of_two(shift >> 1);
     precise float whole = part * power_of_two(shift - (shift >> 1));
     return whole;
-}
-
-/* A value too small for the split is off by at most 2^-36, so n terms are off by n * 2^-20. From a
- * sum of 16 sqrt(n) up, that is within the sqrt(n) roundings that float32 itself makes. */
-bool is_doubtful(float sum, float left_largest, float right_largest, float trusted)
-{
-    const bool lossy = max(floatBitsToUint(left_largest), floatBitsToUint(right_largest)) >= 0x7f800000u;
-    const bool empty = min(floatBitsToUint(left_largest), floatBitsToUint(right_largest)) == 0u;
-    return is_nan(sum) || (lossy && !empty && abs(sum) < trusted);
 }

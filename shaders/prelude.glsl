@@ -43,10 +43,11 @@ uint multiply_high(uint a, uint b)
     return high;
 }
 
-/* Each buffer is declared twice, as words and as aligned groups of four. */
+/* Each buffer is declared twice, as words and as aligned groups of four. An element that a kernel
+ * both reads and writes goes through one of the two, so `restrict` holds. */
 #define BUFFER(slot, name, access) \
-    layout(binding = slot) access buffer name##_block { uint words[]; } name; \
-    layout(binding = slot) access buffer name##_block4 { uvec4 quads[]; } name##_4;
+    layout(binding = slot) restrict access buffer name##_block { uint words[]; } name; \
+    layout(binding = slot) restrict access buffer name##_block4 { uvec4 quads[]; } name##_4;
 #define FAR_BUFFER(name) far_words name;
 #define FAR_BUFFERS(members) layout(push_constant) uniform addresses { members };
 #define READ readonly

@@ -4,6 +4,15 @@
 #include <math.h>
 #include <stdlib.h>
 
+nest *nest_copy(arena *memory, const nest *source)
+{
+    nest *loops = arena_copy(memory, source, sizeof *source);
+    loops->accesses.count = 0;
+    for (int i = 0; i < source->accesses.count; i++)
+        LIST_ADD(memory, loops->accesses, source->accesses.items[i]);
+    return loops;
+}
+
 int64_t nest_count(const nest *loops, axis_role role)
 {
     int64_t count = 1;

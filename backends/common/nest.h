@@ -88,6 +88,9 @@ bool nest_supports(const graft_command *command);
 void nest_lower(nest_list *out, arena *memory, const graft_command_list *list,
                 void (*choose)(void *user, nest_list *out, nest *loops), void *user);
 
+/* With accesses of its own. The formulas are shared, so replace them rather than add to them. */
+nest *nest_copy(arena *memory, const nest *source);
+
 /* The iterations of all axes of a role. */
 int64_t nest_count(const nest *loops, axis_role role);
 static inline int nest_last(const nest *loops, axis_role role)

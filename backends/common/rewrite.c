@@ -133,15 +133,13 @@ void nest_unfold_product(arena *memory, nest *loops)
 /* The finishing nest keeps the kept axes and the output formula, and sums over the pieces. */
 static nest *copy_for_finishing(arena *memory, const nest *loops)
 {
-    nest *finish = arena_copy(memory, loops, sizeof *loops);
+    nest *finish = nest_copy(memory, loops);
     finish->label = arena_format(memory, "%s, pieces", loops->label);
     finish->rank = loops->first[AXIS_SUM];
     finish->roles[0] = AXIS_SUM;
     finish->flops = 0;
     finish->input = (formula){0};
-    finish->accesses.count = 0;
-    for (int i = 0; i < loops->accesses.count; i++)
-        LIST_ADD(memory, finish->accesses, loops->accesses.items[i]);
+
     if (loops->product)
         finish->folds[finish->fold_count++] = (fold){GRAFT_REDUCE_SUM, 0, 0};
     return finish;

@@ -59,10 +59,7 @@ static nest *by_rows(const search *state, const nest *source, int64_t rows)
     bool matrix = source->product && !source->guard_count && source->rank == 4;
     if (source->product && !matrix)
         return NULL;
-    nest *loops = arena_copy(state->memory, source, sizeof *source);
-    loops->accesses.count = 0;
-    for (int i = 0; i < source->accesses.count; i++)
-        LIST_ADD(state->memory, loops->accesses, source->accesses.items[i]);
+    nest *loops = nest_copy(state->memory, source);
     int axis = matrix ? loops->first[AXIS_ROW] : outermost_axis(loops);
     bool one_row = loops->roles[axis] == AXIS_COLUMN && !loops->sum_is_inner;
     rows = rows ? rows : one_row ? 1 : loops->sizes[axis];

@@ -70,11 +70,14 @@ int main(int count, char **arguments)
     bool done =
         count == 3 &&
         gpu_plan_make(&plan, &(graft_host){.plan_memory = place_nothing}, &limits, &list, &error) &&
-        (plain ? plan.kernels.count == 1
-               : strstr(plan.kernels.items[plan.kernels.count - 1].source, "SUM_MATRIX") != NULL);
-    FILE *out = done ? fopen(arguments[2], "w") : NULL;
+        (!plain || plan.kernels.count == 1);
+    const char *source = NULL;
+    for (int i = 0; done && i < plan.kernels.count; i++)
+        if (plain || strstr(plan.kernels.items[i].source, "SUM_MATRIX"))
+            source = plan.kernels.items[i].source;
+    FILE *out = source ? fopen(arguments[2], "w") : NULL;
     if (out)
-        fputs(plan.kernels.items[plan.kernels.count - 1].source, out);
+        fputs(source, out);
     else
         fprintf(stderr, "%s\n", error.message);
     arena_free(&plan.memory);

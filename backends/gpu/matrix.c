@@ -1,8 +1,6 @@
 /* The text for shaders/matrix.kernel. Shared memory is counted in quads of four 16-bit values. */
 #include "gpu/part.h"
 
-#include <math.h>
-
 enum {
     SIDE = 16,
     PADDING = 2 /* keeps the eight rows that a load takes at once on different banks */
@@ -105,20 +103,6 @@ static void write_operand(writer *out, const part *self, int operand, operand_te
         fill(&code->scale, shader_scale_kernel, fields.items, (size_t)fields.count);
 }
 
-/* Adds term `start` to the four results, in plain float32. */
-static const char *write_plain_term(writer *out, const part *self)
-{
-    text code = {.memory = out->memory};
-    text_add(&code, "float4 value = FLOAT4(0.0f, 0.0f, 0.0f, 0.0f);\n");
-    write_element(out, &code, self, LEFT, "row", "start", "value.x");
-    text_add(&code, "const float factor = value.x;\n");
-    for (int lane = 0; lane < QUAD; lane++)
-        write_element(out, &code, self, RIGHT, arena_format(out->memory, "column + %du", lane),
-                      "start", arena_format(out->memory, "value.%c", "xyzw"[lane]));
-    text_add(&code, "result += factor * value;\n");
-    return code.chars;
-}
-
 static void add_layout_fields(writer *out, field_list *fields, const part *self, int operand)
 {
     const tile_layout layout = layout_of(self, operand);
@@ -148,7 +132,9 @@ void write_matrix(writer *out, const part *self)
     if (exact)
         write_largest(out, &row_largest, self, LEFT, "row_largest", "row");
     const char *column_largest = exact ? four_largest(out, self, RIGHT, "column", 1) : "";
-    const char *plain_term = exact ? write_plain_term(out, self) : "";
+    const char *mark =
+        exact ? memory_at(out, self->loops->accesses.items[self->marks].array, "group", false, true)
+              : "";
     field_list fields = tile_fields(out, self, code.loads);
     add_layout_fields(out, &fields, self, LEFT);
     add_layout_fields(out, &fields, self, RIGHT);
@@ -162,14 +148,12 @@ void write_matrix(writer *out, const part *self)
 
         NUMBER("right_base", (int64_t)parts_of(self) * layout_of(self, LEFT).quads),
         NUMBER("strip_pitch", strip_pitch(tile)),
-        {"trusted", arena_format(out->memory, "%d.0f",
-                                 16 * (int)ceil(sqrt((double)self->loops->piece_length)))},
         {"fetch", code.fetch.chars},
         {"stage", code.stage.chars},
         {"scale", text_string(&code.scale)},
         {"row_largest", text_string(&row_largest)},
         {"column_largest", column_largest},
-        {"plain_term", plain_term},
+        {"mark", mark},
     };
     fields_add(out, &fields, own, LENGTH(own));
     fill(out->code, shader_matrix_kernel, fields.items, (size_t)fields.count);

@@ -63,7 +63,7 @@ static void try_shape(const gpu_limits *limits, const nest *loops, size_t index,
 static double scale_cycles(const planner *work, const nest *loops)
 {
     const uint64_t *bytes = work->list->array_bytes.items;
-    return 2 * DISPATCH + (double)(bytes[loops->accesses.items[LEFT].array] +
+    return 4 * DISPATCH + (double)(bytes[loops->accesses.items[LEFT].array] +
                                    bytes[loops->accesses.items[RIGHT].array]) /
                               BYTES_A_CYCLE / work->limits->units;
 }
@@ -71,7 +71,7 @@ static double scale_cycles(const planner *work, const nest *loops)
 bool plan_matrix(const planner *work, nest *loops, double plain_cycles)
 {
     const gpu_limits *limits = work->limits;
-    if (!limits->matrices || loops->accesses.count + 3 > limits->bindings)
+    if (!limits->matrices || loops->accesses.count + 4 > limits->bindings)
         return false;
     choice best = {.cycles = HUGE_VAL};
     for (size_t i = 0; i < LENGTH(shapes); i++)
@@ -97,7 +97,15 @@ bool plan_matrix(const planner *work, nest *loops, double plain_cycles)
         draft.scales[operand] = plan_scales(work, loops, operand);
     draft.groups = loops->sizes[0] * count_tiles(loops, tile);
     draft.shared_words = matrix_shared_words(&draft);
-    add_part(work, loops, draft);
+    if (!limits->bfloat16) {
+        int array = LIST_ADD(work->list->memory, work->list->array_bytes,
+                             (uint64_t)draft.groups * sizeof(uint32_t));
+        draft.marks = LIST_ADD(work->list->memory, loops->accesses,
+                               (nest_access){array, GRAFT_UINT32, .written = true});
+    }
+    const part *added = add_part(work, loops, draft);
+    if (added->marks)
+        plan_marked_tiles(work, added);
     if (finish)
         plan_fold(work, finish);
     return true;

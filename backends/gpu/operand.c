@@ -52,12 +52,6 @@ static void write_load(writer *out, text *code, const part *self, int operand, c
              memory_at(out, access->array, address(out, loops, access, 0), quad, false));
 }
 
-void write_element(writer *out, text *code, const part *self, int operand, const char *line,
-                   const char *term, const char *target)
-{
-    write_load(out, code, self, operand, line, term, target, false);
-}
-
 field_list fetch_fields(writer *out, const part *self, int operand, const char *place, int *loads)
 {
     int quads = (operand == LEFT ? self->tile.rows : self->tile.columns) * self->tile.depth / QUAD;

@@ -45,6 +45,7 @@ typedef struct part {
     fold_shape fold;
     tile_shape tile;
     int scales[2]; /* each operand's access to its lines' largest magnitudes, or 0 */
+    int marks;     /* the access to a word a tile, set where the plain kernel must do it; or 0 */
     /* A chain's workgroup takes one row through all its links. Their axis 0 counts the rows. */
     bool is_link;
     LIST(struct part *) links;
@@ -59,6 +60,8 @@ typedef struct planner {
 /* These give a nest its part, and add it to the list, with the nest that finishes a split sum. */
 void plan_fold(const planner *work, nest *loops);
 void plan_product(const planner *work, nest *loops);
+/* Adds a plain product for the marked tiles of one on the matrix units. */
+void plan_marked_tiles(const planner *work, const part *first_try);
 /* The same on the matrix units, if the device has them and they beat `plain_cycles`. */
 bool plan_matrix(const planner *work, nest *loops, double plain_cycles);
 /* Adds the nests that measure an operand's lines, and returns the product's access to the result.
@@ -132,9 +135,6 @@ axis_role line_role(int operand);
 bool loads_quads(const nest *loops, int operand);
 /* A thread loads four neighbours at a time: four lines, or else four terms. */
 bool runs_along_lines(const nest *loops, int operand);
-/* Sets `target` to one element of an operand, unless it is padding or past an edge. */
-void write_element(writer *out, text *code, const part *self, int operand, const char *line,
-                   const char *term, const char *target);
 /* For shaders/fetch.kernel. `place` declares quad_line and quad_term from a thread's `item`. */
 field_list fetch_fields(writer *out, const part *self, int operand, const char *place, int *loads);
 /* The sizes, the coordinates and the output formula. */

@@ -68,5 +68,9 @@ void write_product(writer *out, const part *self)
         {"stage", stage.chars},
     };
     fields_add(out, &fields, own, LENGTH(own));
+    if (self->marks)
+        text_add(
+            out->code, "if (%s == 0u)\nreturn;\n",
+            memory_at(out, self->loops->accesses.items[self->marks].array, "group", false, false));
     fill(out->code, shader_product_kernel, fields.items, (size_t)fields.count);
 }

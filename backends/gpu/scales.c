@@ -16,7 +16,17 @@ static int negated(arena *memory, formula *code, int term)
                        constant(memory, code, -1), -1);
 }
 
-/* The result is negated if a value other than zero lies under 2^-28 of it. */
+/* `value` if no value but zero lies under `ratio` of the largest, else `otherwise`. */
+static int if_within(arena *memory, formula *code, float ratio, int value, int otherwise)
+{
+    enum { LARGEST, SMALLEST }; /* the formula's first two terms */
+    int lowest = formula_add(memory, code, GRAFT_OP_MULTIPLY, GRAFT_FLOAT32, LARGEST,
+                             constant(memory, code, ratio), -1);
+    int within = formula_add(memory, code, GRAFT_OP_LESS, GRAFT_INT32, lowest, SMALLEST, -1);
+    return formula_add(memory, code, GRAFT_OP_SELECT, GRAFT_FLOAT32, within, value, otherwise);
+}
+
+/* shaders/matrix.glsl says how the result tells the line's range. */
 static void write_formulas(arena *memory, nest *scan)
 {
     formula *in = &scan->input;
@@ -32,12 +42,10 @@ static void write_formulas(arena *memory, nest *scan)
 
     formula *out = &scan->output;
     int largest = formula_leaf(memory, out, GRAFT_OP_RESULT, GRAFT_FLOAT32, 0, 0);
-    int smallest = formula_leaf(memory, out, GRAFT_OP_RESULT, GRAFT_FLOAT32, 1, 0);
-    int lowest_whole = formula_add(memory, out, GRAFT_OP_MULTIPLY, GRAFT_FLOAT32, largest,
-                                   constant(memory, out, 0x1p-28f), -1);
-    int whole = formula_add(memory, out, GRAFT_OP_LESS, GRAFT_INT32, lowest_whole, smallest, -1);
-    int marked = formula_add(memory, out, GRAFT_OP_SELECT, GRAFT_FLOAT32, whole, largest,
-                             negated(memory, out, largest));
+    formula_leaf(memory, out, GRAFT_OP_RESULT, GRAFT_FLOAT32, 1, 0);
+    int minus = negated(memory, out, largest);
+    int risky = if_within(memory, out, 0x1p-44f, minus, constant(memory, out, -INFINITY));
+    int marked = if_within(memory, out, 0x1p-28f, largest, risky);
     LIST_ADD(memory, out->stores, (graft_store){marked, 1});
 }
 

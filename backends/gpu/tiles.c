@@ -112,6 +112,24 @@ static choice choose(const problem *shape)
     return best;
 }
 
+void plan_marked_tiles(const planner *work, const part *first_try)
+{
+    arena *memory = work->list->memory;
+    nest *loops = nest_copy(memory, first_try->loops);
+    loops->label = arena_format(memory, "%s, marked tiles", loops->label);
+    loops->flops = loops->bytes = 0;
+    loops->accesses.items[first_try->marks].written = false;
+    part again = *first_try;
+    int area = again.tile.rows * again.tile.columns;
+    again.tile =
+        (tile_shape){again.tile.rows, again.tile.columns, 16, 2, area > 64 * 64 ? 2 : 1, 1};
+    again.write = write_product;
+    again.threads = area / (16 * again.tile.squares_down * again.tile.squares_across);
+    again.shared_words = product_shared_words(&again.tile, again.threads);
+    again.work = 0;
+    add_part(work, loops, again);
+}
+
 void plan_product(const planner *work, nest *loops)
 {
     problem shape = {work->limits,
