@@ -103,7 +103,7 @@ static int take_flag(invocation *given, char **words, int *taken)
     const char *value = name[length] ? name + length + 1 : NULL;
     *taken = found->argument && !value ? 2 : 1;
     if (*taken == 2)
-        value = words[1] && strncmp(words[1], "--", 2) ? words[1] : NULL;
+        value = words[1] && strncmp(words[1], "--", 2) != 0 ? words[1] : NULL;
     if (!found->argument != !value)
         return usage_error(given, value ? "--%s takes no value" : "--%s needs a value",
                            found->name);
@@ -176,7 +176,7 @@ static int dispatch(char **words)
         if (!strcmp(name, commands[i]->name))
             return run_command(commands[i], words + 1);
         if (help && words[1] && !strcmp(words[1], commands[i]->name))
-            return run_command(commands[i], (char *[]){"--help", NULL});
+            return run_command(commands[i], (char *[]){"--help", NULL, NULL});
     }
     if (!help && *name)
         fprintf(stderr, "graft: unknown command \"%s\"\n", name);

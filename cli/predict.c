@@ -158,14 +158,14 @@ static int save_npy(const char *path, const subject *loaded, const float *output
 static int deliver(const invocation *given, const subject *loaded, const graft_predictions *results)
 {
     const char *path = flag_value(given, "output");
-    if (!path && given->json)
+    if (!path && results->probabilities && given->json)
         return print_json(predictions_json(loaded, results));
-    if (!path) {
+    if (!path && results->probabilities) {
         write_csv(stdout, &(table){loaded, results});
         return 0;
     }
-    int status = results->outputs ? save_npy(path, loaded, results->outputs)
-                                  : save_text(path, write_csv, &(table){loaded, results});
+    int status = !results->probabilities ? save_npy(path, loaded, results->outputs)
+                                         : save_text(path, write_csv, &(table){loaded, results});
     if (status || !given->json)
         return status;
     return print_json(json_pack("{s:o, s:I, s:o}", "device",

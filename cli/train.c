@@ -95,7 +95,7 @@ static int train(const invocation *given)
     const char *terminal = getenv("TERM");
     progress_display display = {.terminal = isatty(STDERR_FILENO) &&
                                             (!terminal || strcmp(terminal, "dumb") != 0)};
-    graft_train_result result;
+    graft_train_result result = {0};
     graft_train_params *params = graft_job_params(job);
     params->progress = given->quiet ? NULL : progress_show;
     params->progress_user = &display;

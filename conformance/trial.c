@@ -33,7 +33,7 @@ static graft_array *watch(trial *test, const graft_array_params *params, watched
     graft_array *array =
         error->status ? NULL : array_create(test->device, params, test->margin, error);
     test->arrays.items[index].array = array;
-    uint8_t margin[2 * MARGIN * sizeof(float)];
+    uint8_t margin[sizeof(float) * 2 * MARGIN];
     memset(margin, MARGIN_BYTE, sizeof margin);
     graft_device *device = test->device;
     for (int side = 0; array && array->storage && side < 2; side++)
@@ -132,7 +132,7 @@ static bool check_margins(const watched *entry, graft_error *error)
 {
     graft_array *array = entry->array;
     graft_device *device = array->device;
-    uint8_t margin[2 * MARGIN * sizeof(float)];
+    uint8_t margin[sizeof(float) * 2 * MARGIN];
     for (int side = 0; array->storage && side < 2; side++) {
         if (!DEVICE_CALL(device, error, read, array->storage, margin_start(array, side), margin,
                          margin_bytes(array), &device->latest) ||

@@ -87,8 +87,8 @@ static void jobs_read_as_people_save_them(void **state)
     static const char *const forms[] = {
         "layers = dense(4) relu\ninputs = my data.npy\nepochs = 3\n",
         "\xef\xbb\xbflayers = dense(4) relu\r\n\r\ninputs = my data.npy \r\nepochs = 3",
-        "# note\n[train]\nLayers: dense(4) ; first\n\trelu # then\n; note\nINPUTS=\"my data.npy\" "
-        "; quoted\nepochs\t=\t3 # three\n",
+        ("# note\n[train]\nLayers: dense(4) ; first\n\trelu # then\n; note\nINPUTS=\"my data.npy\" "
+         "; quoted\nepochs\t=\t3 # three\n"),
         "layers =\n  dense(4)\n  relu\ninputs = 'my data.npy'\nepochs = 3\n",
     };
     for (size_t i = 0; i < LENGTH(forms); i++) {

@@ -125,6 +125,9 @@ routine routine_compile(arena *memory, const nest *loops, const formula *code, i
                        .column_axis = column_axis},
                       ARENA_NEW(memory, int, code->terms.count)};
     const graft_term *terms = join_products(memory, code, kept, kept_count);
+    if (code->terms.count < 1)
+        return work.out;
+
     for (int term = 0; term < code->terms.count; term++)
         work.out.places[term] = add_term(&work, &terms[term]);
     for (int i = 0; i < kept_count; i++)

@@ -106,7 +106,7 @@ static bool check_types(const scalar_kind *scalar, graft_node *const *inputs, in
 {
     const char *name = scalar->kind.name;
     graft_graph *graph = inputs[0]->graph;
-    int first = scalar->types == ANY_AFTER_CONDITION;
+    int first = scalar->types == ANY_AFTER_CONDITION && count > 1;
     if (first && inputs[0]->type != GRAFT_INT32)
         return graph_fail(graph, "%s needs an int32 condition, not %s", name,
                           type_name(inputs[0]->type));
@@ -168,7 +168,7 @@ graft_node *graft_apply(graft_op op, graft_node *a, graft_node *b, graft_node *c
     if (!a)
         return NULL;
     int arity = (size_t)op < LENGTH(scalars) ? scalars[op].arity : 0;
-    if (!arity)
+    if (arity < 1 || arity > 3)
         return graph_fail(a->graph, "graft_apply does not take operation %d", (int)op);
     for (int i = 0; i < 3; i++)
         if ((inputs[i] != NULL) != (i < arity))

@@ -60,7 +60,7 @@ void graft_gradients(graft_node *loss, size_t count, graft_node *const *sources,
     }
     mark_wanted(loss, flows);
     flow_back(loss, flows);
-    for (size_t i = 0; i < count && !graph->error.status; i++) {
+    for (size_t i = 0; i < count && sources[i] && !graph->error.status; i++) {
         graft_node *gradient = flows[sources[i]->id].gradient;
         gradients[i] = gradient ? gradient : node_like(sources[i], 0);
     }

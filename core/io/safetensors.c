@@ -143,7 +143,7 @@ static bool lay_out(json_t *header, const named_tensor *tensors, size_t count, i
 {
     json_int_t offset = 0;
     for (size_t turn = 0; turn < 2 * count; turn++) {
-        const named_tensor *next = &tensors[turn % count];
+        const named_tensor *next = &tensors[turn < count ? turn : turn - count];
         bool counter = next->tensor.type == GRAFT_INT32;
         if (counter != (turn < count))
             continue;

@@ -117,7 +117,7 @@ static bool copy_port(predictor *runner, int port, char *host, int64_t first, in
                       graft_error *error)
 {
     graft_array *array = runner->ports[port];
-    if (!array)
+    if (!array || !host)
         return true;
     size_t row = array->bytes / (size_t)runner->wanted.batch;
     bool whole = count == runner->wanted.batch;

@@ -14,7 +14,7 @@ INLINE window open_window(const nest *loops, const routine *code, const workspac
                           const tile *at, const instruction *next)
 {
     const nest_access *access = &loops->accesses.items[next->slot];
-    window view = {access->array < 0 ? NULL : space->arrays[access->array],
+    window view = {space->arrays[max64(access->array, 0)] /* an index has none, and reads none */,
                    access->type == GRAFT_UINT8,
                    element_at(loops, access, at->point),
                    access->strides[code->row_axis],

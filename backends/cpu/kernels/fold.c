@@ -27,23 +27,27 @@ INLINE void combine_vector(graft_reducer reducer, tally into, const uint32_t *va
 {
     float *best = into.values;
     int32_t *best_position = into.positions;
-    if (reducer == GRAFT_REDUCE_SUM)
+    if (reducer == GRAFT_REDUCE_SUM) {
         EACH_LANE (i, count)
             best[i] += bits_float(values[i]);
-    else if (reducer == GRAFT_REDUCE_MAX)
+        return;
+    }
+    if (reducer == GRAFT_REDUCE_MAX) {
         EACH_LANE (i, count)
             best[i] = maximum(best[i], bits_float(values[i]));
-    else if (reducer == GRAFT_REDUCE_MIN)
+        return;
+    }
+    if (reducer == GRAFT_REDUCE_MIN) {
         EACH_LANE (i, count)
             best[i] = minimum(best[i], bits_float(values[i]));
-    else
-        EACH_LANE (i, count) {
-            uint32_t wins = -(uint32_t)displaces(bits_float(values[i]), (int32_t)positions[i],
-                                                 best[i], best_position[i]);
-            best[i] = bits_float((values[i] & wins) | (float_bits(best[i]) & ~wins));
-            best_position[i] =
-                (int32_t)((positions[i] & wins) | ((uint32_t)best_position[i] & ~wins));
-        }
+        return;
+    }
+    EACH_LANE (i, count) {
+        uint32_t wins = -(uint32_t)displaces(bits_float(values[i]), (int32_t)positions[i], best[i],
+                                             best_position[i]);
+        best[i] = bits_float((values[i] & wins) | (float_bits(best[i]) & ~wins));
+        best_position[i] = (int32_t)((positions[i] & wins) | ((uint32_t)best_position[i] & ~wins));
+    }
 }
 
 typedef struct source {

@@ -33,8 +33,12 @@ INLINE void microkernel(const panel *at, const int64_t rows, const int64_t vecto
     UNROLLED for (int64_t row = 0; row < rows; row++)
     {
         floats *line = (floats *)(out + row * pitch);
-        UNROLLED for (int64_t i = 0; i < vectors; i++) if (adds) line[i] += sums[row][i];
-        else line[i] = sums[row][i];
+        UNROLLED for (int64_t i = 0; i < vectors; i++)
+        {
+            if (adds)
+                sums[row][i] += line[i];
+            line[i] = sums[row][i];
+        }
     }
 }
 

@@ -30,7 +30,8 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
-#define EACH_LANE(lane, count) _Pragma("omp simd") for (int64_t lane = 0; lane < (count); lane++)
+#define EACH_LANE(lane, count)                                                                     \
+    _Pragma("omp simd") for (int64_t lane = 0; (lane) < (count); (lane)++)
 
 typedef float floats __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
 typedef int32_t ints __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
