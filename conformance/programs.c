@@ -26,6 +26,21 @@ static void recurrence(trial *test, const int *settings)
         graft_assign(test->arrays.items[i].array, next[i]);
 }
 
+/* As in training: each run makes its own input first, and still needs it at its very end. */
+static void fresh_inputs(trial *test, const int *settings)
+{
+    graft_shape shape = GRAFT_SHAPE(settings[1], settings[1]);
+    graft_node *source = uniform(test, shape, GRAFT_ROW_MAJOR);
+    graft_node *first = uniform(test, shape, GRAFT_ROW_MAJOR);
+    graft_node *second = uniform(test, shape, GRAFT_ROW_MAJOR);
+    graft_node *step = given(test, GRAFT_INT32, GRAFT_SHAPE(1), GRAFT_ROW_MAJOR, &(int32_t){0});
+    graft_node *x = graft_transpose(
+        graft_gather(source, 0, graft_add(node_positions(test->graph, shape, 0), step)), 0, 1);
+    graft_node *y = graft_matmul(graft_transpose(graft_tanh(graft_matmul(x, first)), 0, 1), second);
+    graft_assign(test->arrays.items[1].array, graft_tanh(graft_add(first, graft_matmul(x, y))));
+    graft_assign(test->arrays.items[3].array, graft_shift(step, 1));
+}
+
 /* settings: the number of runs. The second trial makes a new program a few times on the way. */
 static bool replay(session *work)
 {
@@ -144,6 +159,7 @@ static bool train(session *work)
 }
 
 const conform_case program_cases[] = {
+    {"replay/fresh-inputs", fresh_inputs, {75, 200}, replay},
     {"replay/few", recurrence, {3, 150}, replay},
     {"replay/many", recurrence, {75, 12}, replay},
     {"replay/rebind", recurrence, {9, 12}, rebind},

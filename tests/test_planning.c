@@ -70,19 +70,19 @@ static nest_list random_nests(nest **order)
 }
 
 /* Without offsets, only the same array counts as shared memory. */
-static bool conflict(const nest_list *list, const uint64_t *offsets, const nest *first,
-                     const nest *second)
+static bool conflict(const nest_list *list, const uint64_t *at_a, const nest *first,
+                     const uint64_t *at_b, const nest *second)
 {
+    const uint64_t *bytes = list->array_bytes.items;
     for (const nest_access *a = first->accesses.items;
          a < first->accesses.items + first->accesses.count; a++) {
         for (const nest_access *b = second->accesses.items;
              b < second->accesses.items + second->accesses.count; b++) {
-            bool placed = offsets && a->array >= BINDINGS && b->array >= BINDINGS;
-            bool overlap =
-                placed &&
-                offsets[a->array] < offsets[b->array] + list->array_bytes.items[b->array] &&
-                offsets[b->array] < offsets[a->array] + list->array_bytes.items[a->array];
-            if ((a->written || b->written) && (a->array == b->array || overlap))
+            bool placed = at_a && a->array >= BINDINGS && b->array >= BINDINGS;
+            bool shared = placed ? at_a[a->array] < at_b[b->array] + bytes[b->array] &&
+                                       at_b[b->array] < at_a[a->array] + bytes[a->array]
+                                 : a->array == b->array;
+            if (shared && (a->written || b->written))
                 return true;
         }
     }
@@ -102,10 +102,10 @@ static void barriers_stand_exactly_where_ranges_overlap(void **state)
         for (int later = 0; later < NESTS; later++) {
             int needed = 0;
             for (int earlier = 0; earlier < later; earlier++) {
-                if (conflict(&list, NULL, order[earlier], order[later]))
+                if (conflict(&list, NULL, order[earlier], NULL, order[later]))
                     needed = (int)max64(needed, order[earlier]->wave + 1);
                 assert_false(order[earlier]->wave == order[later]->wave &&
-                             conflict(&list, offsets, order[earlier], order[later]));
+                             conflict(&list, offsets, order[earlier], offsets, order[later]));
             }
             assert_int_equal(order[later]->wave, needed);
             assert_true(!later ||
@@ -114,5 +114,34 @@ static void barriers_stand_exactly_where_ranges_overlap(void **state)
     }
 }
 
-RUN_TESTS(TEST(live_blocks_never_overlap), TEST(a_pipeline_needs_two_buffers),
-          TEST(barriers_stand_exactly_where_ranges_overlap))
+static void overlapping_repeats_share_no_memory(void **state)
+{
+    const graft_host host = {.plan_memory = plan_memory};
+    int overlapped = 0;
+    for (int round = 0; round < 300; round++) {
+        nest *order[NESTS];
+        nest_list list = random_nests(order);
+        uint64_t even[BINDINGS + NESTS];
+        uint64_t odd[BINDINGS + NESTS];
+        uint64_t total;
+        nest_schedule(&list);
+        list.overlaps = nest_can_overlap(&list);
+        overlapped += list.overlaps;
+        assert_done(nest_place_arrays(&list, &host, 16, 1 << 20, even, &total, &last_error));
+        for (int array = BINDINGS; array < list.array_bytes.count; array++) {
+            odd[array] = even[array] + nest_second_place(&list, array, 16);
+            assert_true(odd[array] + list.array_bytes.items[array] <= total);
+        }
+        for (int pair = 0; list.overlaps && pair < NESTS * NESTS; pair++) {
+            const nest *last = order[pair / NESTS];
+            const nest *first = order[pair % NESTS];
+            if (first->wave == 0 && last->wave == list.wave_count - 1)
+                assert_false(conflict(&list, even, last, odd, first) ||
+                             conflict(&list, odd, last, even, first));
+        }
+    }
+    assert_in_range(overlapped, 30, 270);
+}
+
+RUN_TESTS(TEST(overlapping_repeats_share_no_memory), TEST(live_blocks_never_overlap),
+          TEST(a_pipeline_needs_two_buffers), TEST(barriers_stand_exactly_where_ranges_overlap))

@@ -79,6 +79,7 @@ typedef struct nest_list {
     LIST(uint64_t) array_bytes; /* the command list's arrays, then those of split sums */
     int binding_count;
     int wave_count;
+    bool overlaps; /* a repeat's first wave may run beside the last wave of the repeat before */
 } nest_list;
 
 /* Whether nest_lower can express the command. */
@@ -129,6 +130,11 @@ void nest_schedule(nest_list *list);
 void nest_sort_by_wave(nest_list *list);
 void nest_report_wave(const nest_list *list, int wave, double seconds,
                       graft_timing_callback *report, void *user);
+/* Whether no binding stands in the way of `overlaps`, and the first wave's arrays are small. */
+bool nest_can_overlap(const nest_list *list);
+/* With `overlaps`, what the first wave writes has two places, which repeats take in turn. This is
+ * the distance between them, or 0. */
+uint64_t nest_second_place(const nest_list *list, int array, uint64_t alignment);
 /* Gives each virtual array an offset. Memory is reused only from one wave to a later one, so reuse
  * never adds a barrier. */
 bool nest_place_arrays(const nest_list *list, const graft_host *host, uint64_t alignment,

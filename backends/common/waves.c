@@ -61,6 +61,45 @@ void nest_report_wave(const nest_list *list, int wave, double seconds,
     report(user, &stage);
 }
 
+static bool wave_uses(const nest_list *list, int wave, int array, bool only_writes)
+{
+    for (int index = 0; index < list->nests.count && list->nests.items[index]->wave <= wave;
+         index++) {
+        const nest *loops = list->nests.items[index];
+        for (int i = 0; loops->wave == wave && i < loops->accesses.count; i++)
+            if (loops->accesses.items[i].array == array &&
+                (loops->accesses.items[i].written || !only_writes))
+                return true;
+    }
+    return false;
+}
+
+bool nest_can_overlap(const nest_list *list)
+{
+    const uint64_t most_bytes = 4 << 20;
+    uint64_t doubled = 0;
+    for (int index = 0; index < list->nests.count && !list->nests.items[index]->wave; index++) {
+        const nest *loops = list->nests.items[index];
+        for (const nest_access *access = loops->accesses.items;
+             access < loops->accesses.items + loops->accesses.count; access++) {
+            if (access->array >= list->binding_count)
+                doubled += list->array_bytes.items[access->array];
+            else if (access->array != GRAFT_NO_ARRAY &&
+                     wave_uses(list, list->wave_count - 1, access->array, !access->written))
+                return false;
+        }
+    }
+    return list->wave_count > 1 && doubled <= most_bytes;
+}
+
+uint64_t nest_second_place(const nest_list *list, int array, uint64_t alignment)
+{
+    bool doubled =
+        list->overlaps && array >= list->binding_count && wave_uses(list, 0, array, true);
+    return doubled ? (uint64_t)round_up((int64_t)list->array_bytes.items[array], (int64_t)alignment)
+                   : 0;
+}
+
 bool nest_place_arrays(const nest_list *list, const graft_host *host, uint64_t alignment,
                        uint64_t page, uint64_t *offsets, uint64_t *total, graft_error *error)
 {
@@ -73,10 +112,12 @@ bool nest_place_arrays(const nest_list *list, const graft_host *host, uint64_t a
             if (array < list->binding_count)
                 continue;
             graft_block *block = &blocks[array - list->binding_count];
-            if (!block->bytes)
-                *block =
-                    (graft_block){.bytes = list->array_bytes.items[array], .first = loops->wave};
-            block->last = loops->wave;
+            if (!block->bytes) {
+                uint64_t second = nest_second_place(list, array, alignment);
+                *block = (graft_block){second + list->array_bytes.items[array], loops->wave,
+                                       second ? list->wave_count : 0, 0};
+            }
+            block->last = (int32_t)max64(block->last, loops->wave);
             if (block->bytes > page)
                 return FAIL(error, GRAFT_OUT_OF_MEMORY,
                             "\"%s\" needs an array of %s, but the largest allocation is %s",

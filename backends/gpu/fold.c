@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 enum {
-    THREADS = 256,
+    THREADS = 128,
     THREADS_A_UNIT = 1024,     /* enough in flight to hide memory's latency */
     FEWEST_TURNS = 4,          /* fewer terms than this a lane are not worth more lanes */
     TURNS_FOR_A_DISPATCH = 48, /* as slow as the extra dispatch that a split costs */
@@ -58,8 +58,9 @@ void plan_fold(const planner *work, nest *loops)
     fold_shape shape = choose_widths(work, loops, threads,
                                      nest_count(loops, AXIS_ROW) * nest_count(loops, AXIS_COLUMN));
     int64_t terms = loops->piece_length / shape.sum_width;
-    /* Neighbouring threads should read neighbouring memory: along the sum, or across the slots. */
-    int together = shape.width == QUAD ? 8 : 32;
+    /* Neighbouring threads should read neighbouring memory: along the sum, or across the slots. A
+     * small sum makes do with whole sectors, to spread over more multiprocessors. */
+    int together = (shape.slots * terms < wanted * FEWEST_TURNS ? 8 : 32) / shape.width;
     int most =
         loops->sum_is_inner ? threads : (int)max64(1, threads / min64(shape.slots, together));
     while (shape.lanes * 2 <= most && shape.lanes < terms &&
@@ -81,6 +82,17 @@ void plan_fold(const planner *work, nest *loops)
     add_part(work, loops, shaped_part(loops, shape, threads));
     if (finish)
         plan_fold(work, finish);
+}
+
+const part *fold_with_threads(const planner *work, const part *source, int threads)
+{
+    if (source->write != write_fold || source->fold.lanes > threads)
+        return NULL;
+    part resized = shaped_part(source->loops, source->fold, threads);
+    resized.loops = source->loops;
+    return resized.shared_words * (int)sizeof(float) <= work->limits->shared_bytes
+               ? arena_copy(work->list->memory, &resized, sizeof resized)
+               : NULL;
 }
 
 part *plan_link(const planner *work, nest *loops, int threads)

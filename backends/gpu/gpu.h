@@ -19,6 +19,7 @@ typedef struct gpu_limits {
     bool addresses;
     uint64_t alignment, largest_allocation;
     int64_t groups_an_axis;
+    bool overlaps;          /* kernels with no barrier between them run together */
     bool straight_barriers; /* the compiler cannot be trusted with a barrier inside a branch */
     int units;              /* multiprocessors, or a guess */
     matrix_form matrices;

@@ -26,17 +26,18 @@ int main(int count, char **arguments)
 {
     const bool plain = count != 3 || !strcmp(arguments[1], "plain");
     const int64_t rows = plain ? 40 : 40000;
-    const graft_view left = dense(LEFT_ARRAY, GRAFT_FLOAT32, rows, 64);
+    const int64_t depth = plain ? 64 : 2048;
+    const graft_view left = dense(LEFT_ARRAY, GRAFT_FLOAT32, rows, depth);
     const graft_view products = dense(PRODUCTS, GRAFT_FLOAT32, rows, 200);
     const graft_view winners = dense(WINNERS, GRAFT_INT32, rows, 1);
     const graft_store store = {0};
-    const graft_command multiply = {.opcode = GRAFT_COMMAND_MATMUL,
-                                    .label = "",
-                                    .operand_count = 2,
-                                    .operands = {left, dense(RIGHT_ARRAY, GRAFT_FLOAT32, 64, 200)},
-                                    .output = {products.shape, 1, 1, 1,
-                                               &(graft_term){GRAFT_OP_RESULT, GRAFT_FLOAT32},
-                                               &products, &store}};
+    const graft_command multiply = {
+        .opcode = GRAFT_COMMAND_MATMUL,
+        .label = "",
+        .operand_count = 2,
+        .operands = {left, dense(RIGHT_ARRAY, GRAFT_FLOAT32, depth, 200)},
+        .output = {products.shape, 1, 1, 1, &(graft_term){GRAFT_OP_RESULT, GRAFT_FLOAT32},
+                   &products, &store}};
     const graft_command reduce = {
         .opcode = GRAFT_COMMAND_REDUCE,
         .label = "",

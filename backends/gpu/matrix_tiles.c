@@ -13,10 +13,10 @@ static const struct {
     double rates[2]; /* multiply-adds a cycle: at float32 accuracy, and in bfloat16 */
     int resident;    /* workgroups a multiprocessor */
 } shapes[] = {
-    {{128, 128, 32, 4, 2}, {165, 380}, 1},
-    {{128, 64, 32, 4, 2}, {152, 280}, 2},
-    {{64, 64, 32, 2, 2}, {140, 220}, 3},
-    {{128, 32, 32, 2, 2}, {115, 170}, 3},
+    {{128, 128, 32, 4, 2}, {215, 520}, 1},
+    {{128, 64, 32, 4, 2}, {190, 380}, 2},
+    {{64, 64, 32, 2, 2}, {175, 300}, 3},
+    {{128, 32, 32, 2, 2}, {140, 230}, 3},
 };
 
 typedef struct choice {
@@ -48,13 +48,13 @@ static void try_shape(const gpu_limits *limits, const nest *loops, size_t index,
         double share = (double)divide_up(tiles * pieces, limits->units);
         double turns = (double)divide_up(length, tile->depth);
         double busy =
-            share * area * (turns * tile->depth + 48) / shapes[index].rates[limits->bfloat16];
+            share * area * (turns * tile->depth + 160) / shapes[index].rates[limits->bfloat16];
         double waiting =
             ceil(share / shapes[index].resident) * (turns + 2 * tile->squares_down) * 900;
         double partials = pieces > 1 ? DISPATCH + (double)(tiles * pieces) * area * 8 /
                                                       BYTES_A_CYCLE / limits->units
                                      : 0;
-        double cycles = fmax(busy, waiting) + 0.25 * fmin(busy, waiting) + partials;
+        double cycles = fmax(busy, waiting) + 0.8 * fmin(busy, waiting) + partials;
         if (cycles < best->cycles)
             *best = (choice){*tile, length, cycles};
     }

@@ -36,12 +36,17 @@ static void write_load(writer *out, text *code, const part *self, int operand, c
     const nest *loops = self->loops;
     const nest_access *access = &loops->accesses.items[operand];
     axis_role role = line_role(operand);
+    /* Lines past the edge repeat the last ones. Their results are dropped, and are not zeros, which
+     * would make the matrix units doubt a tile. */
+    int64_t lines = nest_count(loops, role);
+    if (lines % (operand == LEFT ? self->tile.rows : self->tile.columns))
+        line = arena_format(
+            out->memory, "min(%s, %s)", line,
+            number(out, lines - (quad && runs_along_lines(loops, operand) ? QUAD : 1)));
     text_add(code, "{\nconst uint own_line = %s;\nconst uint term = %s;\n", line, term);
     write_coordinates(code, loops, loops->first[role], loops->first[role + 1], "own_line", 1);
     write_coordinates(code, loops, loops->first[AXIS_SUM], loops->rank, "term", 1);
     text_add(code, "if (true");
-    if (nest_count(loops, role) % (operand == LEFT ? self->tile.rows : self->tile.columns))
-        text_add(code, " && own_line < %s", number(out, nest_count(loops, role)));
     if (loops->piece_length % self->tile.depth || nest_count(loops, AXIS_SUM) % loops->piece_length)
         text_add(code, " && term < last");
     for (int i = 0; operand == LEFT && i < loops->guard_count; i++)

@@ -67,6 +67,8 @@ bool plan_matrix(const planner *work, nest *loops, double plain_cycles);
 /* Adds the nests that measure an operand's lines, and returns the product's access to the result.
  */
 int plan_scales(const planner *work, nest *loops, int operand);
+/* The same fold for another size of workgroup, or NULL if it is no fold or does not fit. */
+const part *fold_with_threads(const planner *work, const part *source, int threads);
 /* Shapes a link, whose nest has its rows on axis 0. */
 part *plan_link(const planner *work, nest *loops, int threads);
 /* Replaces runs of small nests that work row by row with one nest each, which has its part. */

@@ -66,6 +66,11 @@ typedef struct bundle {
 
 static bool try_bundling(const making *work, bundle *into, const part *next)
 {
+    if (into->count && next->threads != into->parts[0]->threads)
+        next = fold_with_threads(&(planner){work->limits, &work->plan->nests}, next,
+                                 into->parts[0]->threads);
+    if (!next)
+        return false;
     array_set arrays = into->arrays;
     bool far = false;
     for (int i = 0; i < next->loops->accesses.count; i++) {
@@ -75,9 +80,8 @@ static bool try_bundling(const making *work, bundle *into, const part *next)
                work->plan->nests.array_bytes.items[array] > work->limits->binding_bytes;
     }
     bool alone = next->heavy || far || (next->shared_words && work->limits->straight_barriers);
-    if (into->count &&
-        (alone || into->closed || into->count == MOST_PARTS ||
-         arrays.count > work->limits->bindings || into->parts[0]->threads != next->threads))
+    if (into->count && (alone || into->closed || into->count == MOST_PARTS ||
+                        arrays.count > work->limits->bindings))
         return false;
     into->arrays = arrays;
     into->closed = alone;
@@ -163,11 +167,13 @@ static bool add_kernel(const making *work, const bundle *parts)
     return true;
 }
 
-/* The slowest workgroups should start first. */
+/* The slowest workgroups should start first. Folds come last, as they fit any size of workgroup. */
 static int by_falling_group_work(const void *first, const void *second)
 {
     const part *a = (*(nest *const *)first)->plan;
     const part *b = (*(nest *const *)second)->plan;
+    if ((a->write == write_fold) != (b->write == write_fold))
+        return a->write == write_fold ? 1 : -1;
     double difference = b->work / (double)b->groups - a->work / (double)a->groups;
     return difference != 0 ? (difference > 0) - (difference < 0)
                            : strcmp(a->loops->label, b->loops->label);
@@ -256,6 +262,7 @@ static bool make(void *context)
         for (kernel->twin = plan->kernels.items; strcmp(kernel->twin->source, kernel->source) != 0;)
             kernel->twin++;
     }
+    list->overlaps = work->limits->overlaps && nest_can_overlap(list);
     plan->page = work->limits->largest_allocation;
     plan->offsets = ARENA_NEW(&plan->memory, uint64_t, list->array_bytes.count);
     uint64_t total;

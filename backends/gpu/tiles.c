@@ -3,12 +3,12 @@
 
 #include <math.h>
 
-/* In cycles of one multiprocessor. */
+/* In cycles of one multiprocessor. Fitted to an H100's times for 252 tiles on 14 shapes. */
 static const double LANES_A_UNIT = 128; /* multiply-adds a cycle */
-static const double BYTES_A_CYCLE = 28; /* from the L2 cache */
-static const double LATENCY = 650;      /* of a turn whose loads nothing hides */
-static const double DISPATCH = 5000;
-static const double LOAD_INSTRUCTIONS = 14; /* to place, load and stage a quad */
+static const double BYTES_A_CYCLE = 17; /* from the L2 cache */
+static const double LATENCY = 260;      /* of a turn whose loads nothing hides */
+static const double DISPATCH = 6700;
+static const double QUAD_COST = 55; /* to place, load and stage a quad, in multiply-adds */
 
 typedef struct problem {
     const gpu_limits *limits;
@@ -39,24 +39,21 @@ static double cycles_for(const problem *shape, const choice *plan)
     double loads = tile->depth *
                    (tile->rows * shape->quad_cost[LEFT] + tile->columns * shape->quad_cost[RIGHT]) /
                    QUAD;
-    double compute =
-        (area * tile->depth * (1 + 5 * reads) + loads * LOAD_INSTRUCTIONS) / LANES_A_UNIT;
+    double compute = (area * tile->depth * (1 + 3 * reads) + loads * QUAD_COST) / LANES_A_UNIT;
     double turn = fmax(compute, tile->depth * (tile->rows + tile->columns) * 4 / BYTES_A_CYCLE);
     double ending =
-        area * (4 * tile->slices + (pieces > 1 ? 16 : shape->output_cost)) / LANES_A_UNIT;
+        area * (1.25 * tile->slices + (pieces > 1 ? 16 : shape->output_cost)) / LANES_A_UNIT;
 
-    double registers = 16 * squares + 40 +
-                       4 * ceil(tile->depth * (tile->rows + tile->columns) / 4.0 / plan->threads);
+    double registers = 88 + 38 * squares;
     double resident = fmax(1, fmin(floor(65536 / (registers * plan->threads)),
-                                   floor(200e3 / 4 / product_shared_words(tile, plan->threads))));
+                                   floor(104e3 / 4 / product_shared_words(tile, plan->threads))));
     double share = ceil(groups / units);
     double warps = fmin(share, resident) * plan->threads / 32;
-    double busy = share * (turns * turn + ending) * (1 + 1.2 / warps);
+    double busy = share * (turns * turn + ending) * (1 + 0.8 / warps);
     double waiting = ceil(share / resident) * (turns + 1 + squares) * LATENCY;
     double partials = (double)(shape->batches * shape->rows * shape->columns * pieces) * 8 /
                       BYTES_A_CYCLE / units;
-    return fmax(busy, waiting) + 0.25 * fmin(busy, waiting) +
-           (pieces > 1 ? DISPATCH + partials : 0);
+    return fmax(busy, waiting) + 0.8 * fmin(busy, waiting) + (pieces > 1 ? DISPATCH + partials : 0);
 }
 
 static void try_pieces(const problem *shape, choice next, choice *best)
@@ -70,7 +67,9 @@ static void try_pieces(const problem *shape, choice next, choice *best)
         int64_t pieces = max64(fewest, fills * shape->limits->units / tiles);
         next.piece_length =
             pieces > 1 ? round_up(divide_up(shape->depth, pieces), tile->depth) : shape->depth;
-        next.cycles = cycles_for(shape, &next);
+        /* Only workgroups of one size can share a dispatch, so the larger must be clearly better.
+         */
+        next.cycles = cycles_for(shape, &next) + (next.threads > 128 ? DISPATCH / 4 : 0);
         if (next.cycles < best->cycles)
             *best = next;
     }
@@ -145,7 +144,7 @@ void plan_product(const planner *work, nest *loops)
         return;
     }
     for (int operand = LEFT; operand <= RIGHT; operand++)
-        shape.quad_cost[operand] = (loads_quads(loops, operand) ? 1 : 3) *
+        shape.quad_cost[operand] = (loads_quads(loops, operand) ? 1 : 1.85) *
                                    (operand == LEFT && loops->guard_count ? 1.5 : 1);
     choice best = choose(&shape);
     if (plan_matrix(work, loops, best.cycles))

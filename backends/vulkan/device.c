@@ -78,6 +78,7 @@ static void read_limits(const offer *gpu, graft_backend_device *device)
                                INT32_MAX),
         .binding_bytes = limits->maxStorageBufferRange,
         .addresses = has_addresses(gpu),
+        .overlaps = true,
         .alignment = limits->minStorageBufferOffsetAlignment,
         .largest_allocation = sizes.maxMemoryAllocationSize,
         .groups_an_axis = limits->maxComputeWorkGroupCount[0],

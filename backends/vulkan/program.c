@@ -18,8 +18,8 @@ struct graft_backend_program {
     graft_backend_storage **heaps;
     graft_backend_storage *bound; /* copies of the bindings that the descriptors hold */
     VkDescriptorPool pool;
-    VkDescriptorSet *sets;
-    recording *segments; /* one run, in as many submissions as its work needs */
+    VkDescriptorSet *sets; /* two a kernel: for even repeats and for odd ones */
+    recording *segments;   /* one run, in as many submissions as its work needs */
     int segment_count;
     recording repeated[SIZES - 1];
     graft_token token;
@@ -47,17 +47,17 @@ static bool allocate_sets(graft_backend_device *device, graft_backend_program *p
     const gpu_plan *plan = &program->plan;
     VkDescriptorPoolSize size = {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 0};
     for (int i = 0; i < plan->kernels.count; i++)
-        size.descriptorCount += (uint32_t)plan->kernels.items[i].arguments.count;
+        size.descriptorCount += 2 * (uint32_t)plan->kernels.items[i].arguments.count;
     const VkDescriptorPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
-                                             .maxSets = (uint32_t)plan->kernels.count,
+                                             .maxSets = 2 * (uint32_t)plan->kernels.count,
                                              .poolSizeCount = 1,
                                              .pPoolSizes = &size};
     VkResult result =
         device->vk.vkCreateDescriptorPool(device->handle, &pool, NULL, &program->pool);
-    for (int i = 0; i < plan->kernels.count && result == VK_SUCCESS; i++) {
-        const VkDescriptorSetAllocateInfo set = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
-                                                 NULL, program->pool, 1,
-                                                 &pipeline_of(&plan->kernels.items[i])->set_layout};
+    for (int i = 0; i < 2 * plan->kernels.count && result == VK_SUCCESS; i++) {
+        const VkDescriptorSetAllocateInfo set = {
+            VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, NULL, program->pool, 1,
+            &pipeline_of(&plan->kernels.items[i / 2])->set_layout};
         result = device->vk.vkAllocateDescriptorSets(device->handle, &set, &program->sets[i]);
     }
     return vulkan_check(result, "allocate descriptors", error);
@@ -90,7 +90,7 @@ static bool prepare(graft_backend_device *device, graft_backend_program *program
     gpu_plan *plan = &program->plan;
 
     program->bound = ARENA_NEW(&plan->memory, graft_backend_storage, plan->nests.binding_count);
-    program->sets = ARENA_NEW(&plan->memory, VkDescriptorSet, plan->kernels.count);
+    program->sets = ARENA_NEW(&plan->memory, VkDescriptorSet, 2 * plan->kernels.count);
     program->segments = ARENA_NEW(&plan->memory, recording, plan->kernels.count);
     if (!program->bound || !program->sets || !program->segments)
         return FAIL_MEMORY(error);
@@ -138,7 +138,7 @@ void program_destroy(graft_backend_device *device, graft_backend_program *progra
 static void write_descriptors(graft_backend_device *device, const graft_backend_program *program,
                               int index)
 {
-    const gpu_kernel *kernel = &program->plan.kernels.items[index];
+    const gpu_kernel *kernel = &program->plan.kernels.items[index / 2];
     VkDescriptorBufferInfo buffers[MOST_BINDINGS];
     VkWriteDescriptorSet writes[MOST_BINDINGS];
     uint32_t count = 0;
@@ -146,6 +146,9 @@ static void write_descriptors(graft_backend_device *device, const graft_backend_
         if (kernel->arguments.items[i].far)
             continue;
         graft_backend_storage place = place_of(program, kernel->arguments.items[i].array);
+        if (index % 2)
+            place.offset += nest_second_place(
+                &program->plan.nests, kernel->arguments.items[i].array, device->limits.alignment);
         buffers[count] = (VkDescriptorBufferInfo){place.block->buffer, place.offset, place.bytes};
         writes[count] = (VkWriteDescriptorSet){.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
                                                .dstSet = program->sets[index],
@@ -172,7 +175,7 @@ static bool bind(graft_backend_device *device, graft_backend_program *program,
         return false;
     for (int i = 0; i < count; i++)
         program->bound[i] = *bindings[i];
-    for (int i = 0; i < program->plan.kernels.count; i++)
+    for (int i = 0; i < 2 * program->plan.kernels.count; i++)
         write_descriptors(device, program, i);
     for (int i = 0; i < SIZES - 1 + program->segment_count; i++)
         recording_at(program, i)->current = false;
@@ -180,13 +183,13 @@ static bool bind(graft_backend_device *device, graft_backend_program *program,
 }
 
 static void dispatch(const graft_backend_device *device, const graft_backend_program *program,
-                     VkCommandBuffer commands, int index)
+                     VkCommandBuffer commands, int index, bool odd)
 {
     const gpu_kernel *kernel = &program->plan.kernels.items[index];
     const pipeline *built = pipeline_of(kernel);
     device->vk.vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, built->handle);
     device->vk.vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, built->layout, 0,
-                                       1, &program->sets[index], 0, NULL);
+                                       1, &program->sets[2 * index + odd], 0, NULL);
     VkDeviceAddress addresses[MOST_ADDRESSES];
     uint32_t count = 0;
     for (int i = 0; i < kernel->arguments.count; i++) {
@@ -216,9 +219,10 @@ static bool record(graft_backend_device *device, const graft_backend_program *pr
     }
     for (uint64_t repeat = 0; repeat < span->repeats; repeat++) {
         for (int i = span->first; i < span->end; i++) {
-            if (i == span->first ? repeat > 0 : kernels[i].wave != kernels[i - 1].wave)
+            if (i == span->first ? repeat > 0 && !program->plan.nests.overlaps
+                                 : kernels[i].wave != kernels[i - 1].wave)
                 queue_barrier(device, span->commands, compute, compute);
-            dispatch(device, program, span->commands, i);
+            dispatch(device, program, span->commands, i, repeat % 2);
             if (stamps &&
                 (i + 1 == program->plan.kernels.count || kernels[i + 1].wave != kernels[i].wave))
                 device->vk.vkCmdWriteTimestamp(span->commands, compute, stamps,
