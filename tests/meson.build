@@ -35,8 +35,9 @@ settings = {'protocol': 'tap', 'timeout': 900, 'env': environment,
 
 # The suite "plain" is left out under sanitizers: it runs other tools, or only the drivers' code.
 foreach name, suite : {
-  'backends': 'plain', 'cli': 'all', 'config': 'all', 'conform': 'all', 'files': 'all',
-  'gpu': 'all', 'gradients': 'all', 'graph': 'all', 'loader': 'all', 'train': 'all',
+  'cli': 'all', 'config': 'all', 'conform': 'all', 'files': 'all', 'gpu': 'all',
+  'gradients': 'all', 'graph': 'all', 'loader': 'all',  'old_cpu': 'plain',
+  'opencl': 'plain', 'train': 'all', 'vulkan': 'plain',
 }
   test(name, executable('test_' + name, 'test_@0@.c'.format(name),
       dependencies: [support, dependency('zlib')]),
@@ -44,6 +45,12 @@ foreach name, suite : {
 endforeach
 test('planning', executable('test_planning', 'test_planning.c', '../core/plugin/planner.c',
     dependencies: [support, common]), suite: 'all', kwargs: settings)
+# The core is linked in, so that its allocations can be made to fail.
+test('memory', executable('test_memory', 'test_memory.c', 'support.c', link_whole: core,
+    dependencies: [core_dependencies, cmocka],
+    c_args: '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()),
+    link_args: ['-Wl,--wrap=calloc', '-Wl,--wrap=strdup']),
+  suite: 'all', kwargs: settings)
 test('install', executable('test_install', 'test_install.c', dependencies: support,
     c_args: '-DSOURCE_FOLDER="@0@"'.format(meson.project_source_root())),
   suite: 'plain', priority: 1, kwargs: settings)

@@ -55,6 +55,7 @@ static void mistakes_name_the_place(void **state)
          "test.conf:3: unknown device \"vulcan\"; did you mean \"vulkan\"?"},
         {"[graft]\ndevice = cpu:3", "there is no device cpu:3"},
         {"[graft]\ndevice =", "test.conf:2: the device is empty"},
+        {"[graft]\nprecision = bfloat16\ndevice = cpu", "cpu:0 cannot do \"precision = bfloat16\""},
         {"[graft]\nprecision = float16", "test.conf:2: unknown precision"},
         {"device = cpu", "test.conf:1: \"device\" needs a section"},
         {"[graft]\ndevice cpu", "test.conf:2: expected \"key = value\""},
@@ -89,6 +90,7 @@ static void jobs_read_as_people_save_them(void **state)
         "\xef\xbb\xbflayers = dense(4) relu\r\n\r\ninputs = my data.npy \r\nepochs = 3",
         ("# note\n[train]\nLayers: dense(4) ; first\n\trelu # then\n; note\nINPUTS=\"my data.npy\" "
          "; quoted\nepochs\t=\t3 # three\n"),
+        "layers =\u00a0dense(4) relu\rinputs = my data.npy\repochs = 3\r",
         "layers =\n  dense(4)\n  relu\ninputs = 'my data.npy'\nepochs = 3\n",
     };
     for (size_t i = 0; i < LENGTH(forms); i++) {

@@ -130,11 +130,24 @@ static char *read_text(const char *path, graft_error *error)
     return content;
 }
 
+/* Old Mac line ends, and the no-break spaces that come with text pasted from a web page. */
+static void normalise(char *content)
+{
+    char *to = content;
+    for (const char *from = content; *from; from++) {
+        bool space = !strncmp(from, "\xc2\xa0", 2);
+        from += space;
+        *to++ = (char)(space ? ' ' : *from == '\r' && from[1] != '\n' ? '\n' : *from);
+    }
+    *to = '\0';
+}
+
 bool ini_read(arena *memory, const char *path, ini_entry **entries, graft_error *error)
 {
     char *content = read_text(path, error);
     if (!content)
         return false;
+    normalise(content);
     parser in = {.memory = memory, .path = path, .rest = content, .error = error};
     int bad_line = ini_parse_stream(next_line, &in, take_entry, &in);
     free(content);

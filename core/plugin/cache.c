@@ -15,9 +15,9 @@ typedef struct entry_header {
 static char *entry_path(arena *memory, const char *key)
 {
     const char *folder = user_folder(memory, "XDG_CACHE_HOME", ".cache");
-    return folder ? arena_format(memory, "%s/%016" PRIx64, folder,
-                                 hash_bytes(HASH_START, key, strlen(key)))
-                  : NULL;
+    return folder && *folder ? arena_format(memory, "%s/%016" PRIx64, folder,
+                                            hash_bytes(HASH_START, key, strlen(key)))
+                             : NULL;
 }
 
 void *cache_load(const graft_host *host, const char *key, size_t *bytes)

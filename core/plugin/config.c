@@ -12,13 +12,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-char *user_folder(arena *memory, const char *variable, const char *fallback)
+const char *user_folder(arena *memory, const char *variable, const char *fallback)
 {
     const char *folder = secure_getenv(variable);
     if (folder && *folder == '/')
         return arena_format(memory, "%s/graft", folder);
     const char *home = secure_getenv("HOME");
-    return home && *home == '/' ? arena_format(memory, "%s/%s/graft", home, fallback) : NULL;
+    return home && *home == '/' ? arena_format(memory, "%s/%s/graft", home, fallback) : "";
 }
 
 /* Found from the library's own place, so that the tree can move: graft/ beside it when installed,
@@ -218,10 +218,10 @@ config *config_read(const graft_device_params *params, graft_error *error)
         return NULL;
     const char *path = params->config ? params->config : secure_getenv("GRAFT_CONFIG");
     const char *user = user_folder(&settings->memory, "XDG_CONFIG_HOME", ".config");
-    if (find_installation(settings, error) &&
+    if ((user || FAIL_MEMORY(error)) && find_installation(settings, error) &&
         read_folder(settings, settings->installation, error) &&
         read_folder(settings, "/etc/graft", error) &&
-        (!user || read_folder(settings, user, error)) &&
+        (!*user || read_folder(settings, user, error)) &&
         (!path || !*path ||
          read_file(settings, arena_format(&settings->memory, "%s", path), false, error)) &&
         check_sections(settings, error) &&

@@ -35,7 +35,8 @@ typedef struct config {
 config *config_read(const graft_device_params *params, graft_error *error);
 void config_free(config *settings);
 
-/* $variable if it is an absolute path, else `fallback` under the home folder, else NULL. */
-char *user_folder(arena *memory, const char *variable, const char *fallback);
+/* $variable if it is an absolute path, else `fallback` under the home folder, else "". NULL without
+ * memory. */
+const char *user_folder(arena *memory, const char *variable, const char *fallback);
 
 #endif
