@@ -54,7 +54,7 @@ static void matmul_ranges(trial *test, const int *settings)
     for (int64_t i = 0; settings[2] == ONLY_SMALL_TERMS && i < ROWS; i++) {
         for (int64_t k = 0; i % 300 == 7 && k < DEPTH; k++)
             a[i * DEPTH + k] =
-                k == 3 ? 0x1p34f : a[i * DEPTH + k] / 4 + 0.75f * (float)(k % 2 * 2 - 1);
+                k == 3 ? 0x1p41f : a[i * DEPTH + k] / 4 + 0.75f * (float)(k % 2 * 2 - 1);
         b[(int64_t)3 * COLUMNS + i % COLUMNS] = 0;
     }
     if (settings[2] == NOT_FINITE) {

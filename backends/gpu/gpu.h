@@ -23,7 +23,8 @@ typedef struct gpu_limits {
     bool straight_barriers; /* the compiler cannot be trusted with a barrier inside a branch */
     int units;              /* multiprocessors, or a guess */
     matrix_form matrices;
-    bool bfloat16; /* the units take it; within a plan, that they are to use it */
+    bool prefers_matrices; /* even where they are slower, to test them */
+    bool bfloat16;         /* the units take it; within a plan, that they are to use it */
 } gpu_limits;
 
 extern const char shader_prelude_glsl[], shader_prelude_cl[];
@@ -32,7 +33,8 @@ extern const char shader_prelude_glsl[], shader_prelude_cl[];
 
 typedef struct gpu_settings {
     uint64_t memory_limit; /* 0 for none */
-    bool minimal, plain;
+    bool minimal;
+    enum { MATRICES_WHERE_FASTER, MATRICES_NEVER, MATRICES_ALWAYS } matrices;
 } gpu_settings;
 
 bool gpu_read_options(gpu_settings *settings, const graft_option *options, size_t count,

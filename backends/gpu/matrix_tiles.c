@@ -71,12 +71,15 @@ static double scale_cycles(const planner *work, const nest *loops)
 bool plan_matrix(const planner *work, nest *loops, double plain_cycles)
 {
     const gpu_limits *limits = work->limits;
-    if (!limits->matrices || loops->accesses.count + 4 > limits->bindings)
+    /* In a very short sum, the split's own few roundings would be more than float32 makes. */
+    if (!limits->matrices || loops->piece_length < 32 ||
+        loops->accesses.count + 4 > limits->bindings)
         return false;
     choice best = {.cycles = HUGE_VAL};
     for (size_t i = 0; i < LENGTH(shapes); i++)
         try_shape(limits, loops, i, &best);
-    if (best.cycles + (limits->bfloat16 ? 0 : scale_cycles(work, loops)) > plain_cycles)
+    if (!limits->prefers_matrices &&
+        best.cycles + (limits->bfloat16 ? 0 : scale_cycles(work, loops)) > plain_cycles)
         return false;
 
     const tile_shape *tile = &best.tile;

@@ -17,10 +17,11 @@ static bool set_limits(void *settings, const char *value, graft_error *error)
 
 static bool set_matrix_units(void *settings, const char *value, graft_error *error)
 {
-    bool wanted;
-    bool parsed = parse_boolean(value, &wanted, error);
-    ((gpu_settings *)settings)->plain = !wanted;
-    return parsed;
+    static const char *const names[] = {"auto", "no", "always"};
+    int found = FIND_NAME("use of the matrix units", value, names, error);
+    if (found >= 0)
+        ((gpu_settings *)settings)->matrices = (unsigned)found;
+    return found >= 0;
 }
 
 bool gpu_read_options(gpu_settings *settings, const graft_option *options, size_t count,
@@ -43,7 +44,8 @@ void gpu_clamp_limits(gpu_limits *limits, const gpu_settings *settings)
     /* OpenCL has no such limit to lower, and a second axis would put barriers inside a branch. */
     limits->groups_an_axis =
         min64(limits->groups_an_axis, minimal && !limits->straight_barriers ? 65535 : INT32_MAX);
-    if (minimal || settings->plain)
+    limits->prefers_matrices = settings->matrices == MATRICES_ALWAYS;
+    if (minimal || settings->matrices == MATRICES_NEVER)
         limits->matrices = MATRIX_NONE;
     limits->bfloat16 &= limits->matrices != MATRIX_NONE;
     if (minimal && limits->addresses)
