@@ -134,6 +134,9 @@ static bool train(session *work)
          "cross_entropy", "sgd(momentum=0.9)", 0.01, 1e-5},
     };
     const int index = work->chosen->settings[0];
+    /* The tolerances are float32's. */
+    const graft_precision precision = work->device->precision;
+    work->device->precision = GRAFT_PRECISION_FLOAT32;
     graft_train_result result;
     graft_train_params params = {.loss = jobs[index].loss,
                                  .optimizer = jobs[index].optimizer,
@@ -152,6 +155,7 @@ static bool train(session *work)
            same_weights(actual, expected, jobs[index].tolerance, work->error) &&
            (!index || result.test.accuracy > 0.9 ||
             FAIL(work->error, GRAFT_FAILED, "the accuracy is only %.2f", result.test.accuracy));
+    work->device->precision = precision;
     graft_model_free(actual);
     graft_model_free(expected);
     graft_data_free(data);
