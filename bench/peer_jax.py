@@ -1,7 +1,9 @@
 """JAX at its best: many steps in one lax.scan, with channels last."""
 
 import math
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -31,9 +33,13 @@ class Weights:
         return jnp.zeros(shape)
 
 
-def max_pool(call: Call, x: Array) -> Array:
+def max_pool(call: Call, x: Array, by_reshape: bool) -> Array:
     kernel = call.whole(0, "kernel")
     stride = call.whole(1, "stride", kernel)
+    batch, height, width, channels = x.shape
+    if stride == kernel and height % kernel == 0 and width % kernel == 0 and by_reshape:
+        windows = x.reshape(batch, height // kernel, kernel, width // kernel, kernel, channels)
+        return windows.max((2, 4))
     window, strides = (1, kernel, kernel, 1), (1, stride, stride, 1)
     result: Array = lax.reduce_window(x, -jnp.inf, lax.max, window, strides, "VALID")
     return result
@@ -57,7 +63,7 @@ def apply(calls: list[Call], x: Array, weights: Weights, key: Array) -> Array:
         if call.name in ("dense", "conv2d"):
             x = linear(call, x, weights)
         elif call.name == "max_pool":
-            x = max_pool(call, x)
+            x = max_pool(call, x, bool(call.named.get("by_reshape")))
         elif call.name == "batch_norm":
             axes = tuple(range(x.ndim - 1))
             x = (x - x.mean(axes)) * lax.rsqrt(x.var(axes) + 1e-5)
@@ -82,12 +88,8 @@ def loss_of(network: Network, weights: list[Array], x: Array, labels: Array, key
     return -jnp.mean(jnp.sum(hot * jax.nn.log_softmax(outputs), axis=1))
 
 
-def measure(network: Network, gpu: bool, quick: bool) -> dict[str, float]:
+def scan_microseconds(network: Network, gpu: bool) -> float:
     pictures = len(network.shape) == 4
-    if pictures and not gpu and (quick or "batch_norm" in network.layers):
-        return {}  # On a CPU these take JAX minutes.
-    jax.config.update("jax_platforms", "cuda" if gpu else "cpu")
-    jax.config.update("jax_default_matmul_precision", "highest")
     shape = [network.shape[axis] for axis in (0, 2, 3, 1)] if pictures else network.shape
     key = jax.random.key(0)
     first = Weights()
@@ -119,4 +121,18 @@ def measure(network: Network, gpu: bool, quick: bool) -> dict[str, float]:
     def run() -> None:
         state[0] = scan(state[0], batches)[0]
 
-    return {"JAX scan": step_microseconds(run, lambda: jax.block_until_ready(state[0]), steps)}
+    return step_microseconds(run, lambda: jax.block_until_ready(state[0]), steps)
+
+
+def measure(network: Network, gpu: bool, quick: bool) -> dict[str, float]:
+    if len(network.shape) == 4 and not gpu and (quick or "batch_norm" in network.layers):
+        return {}  # On a CPU these take JAX minutes.
+    jax.config.update("jax_platforms", "cuda" if gpu else "cpu")
+    jax.config.update("jax_default_matmul_precision", "highest")
+    times = {"JAX scan": scan_microseconds(network, gpu)}
+    if "max_pool" in network.layers and gpu:
+        layers = re.sub(r"(max_pool\([^)]*)", r"\1, by_reshape=yes", network.layers)
+        times["JAX scan, pooling by reshape"] = scan_microseconds(
+            replace(network, layers=layers), gpu
+        )
+    return times

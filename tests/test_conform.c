@@ -21,7 +21,7 @@ static const json_t *conform_faulty(const char *fault, const char *flags)
                                      "[vulkan]\nenabled = no\n[opencl]\nenabled = no\n",
                                      build_folder, build_folder, fault));
     finished run = shell("graft conform --config faulty.conf --json --junit report.xml %s", flags);
-    assert_int_equal(run.status, strcmp(fault, "none") != 0);
+    assert_int_equal(run.status, strncmp(fault, "none", 4) != 0);
     return json_object_get(parse_json(run.out), "devices");
 }
 
@@ -57,6 +57,15 @@ static void each_fault_fails_for_its_own_reason(void **state)
         assert_contains(again.out, first_case(device, "reason"));
         assert_contains(read_bytes("report.xml", NULL), "tests=\"1\" failures=\"1\"");
     }
+}
+
+static void a_plugin_that_fuses_nothing_conforms(void **state)
+{
+    const json_t *device = json_array_get(
+        conform_faulty("none-but-unfused",
+                       "--device faulty --case '[fgort]*,map,max*,*/prime*,limits/many-arrays'"),
+        0);
+    assert_true(json_field(device, "passed") > 90);
 }
 
 static void the_run_goes_on_after_a_crash_or_a_hang(void **state)
@@ -101,5 +110,5 @@ static void the_fallback_does_not_count_as_passing(void **state)
 }
 
 RUN_TESTS(TEST(the_cpu_plugin_conforms), TEST(each_fault_fails_for_its_own_reason),
-          TEST(the_run_goes_on_after_a_crash_or_a_hang),
+          TEST(a_plugin_that_fuses_nothing_conforms), TEST(the_run_goes_on_after_a_crash_or_a_hang),
           TEST(the_fallback_does_not_count_as_passing))

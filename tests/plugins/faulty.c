@@ -21,9 +21,23 @@ static bool is_fault(const char *name)
     return !strcmp(fault, name);
 }
 
+/* The least that docs/backends.md asks of a plugin. */
+static bool is_unfused(const graft_command *command)
+{
+    const graft_expression *output = &command->output;
+    int operations = 0;
+    for (int i = 0; i < output->term_count; i++)
+        operations += output->terms[i].input_count > 0;
+    if (command->opcode == GRAFT_COMMAND_MAP)
+        return output->store_count == 1 && operations <= 1;
+    return output->store_count == 1 && output->term_count == 1 && command->reduction_count <= 1 &&
+           command->input.term_count <= 1;
+}
+
 static bool supports(graft_backend_device *device, const graft_command *command)
 {
-    return !is_fault("nothing") && inner->supports(device, command);
+    return !is_fault("nothing") && (!is_fault("none-but-unfused") || is_unfused(command)) &&
+           inner->supports(device, command);
 }
 
 static void corrupt_expression(const graft_expression *expression)
