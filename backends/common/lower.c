@@ -59,7 +59,7 @@ static void add_formula(lowering *work, int tensor, const graft_expression *expr
         add_access(work, tensor, &expression->views[i]);
     for (int i = 0; i < expression->term_count; i++) {
         graft_term term = expression->terms[i];
-        term.slot += term.op >= GRAFT_OP_LOAD && term.op <= GRAFT_OP_INDEX ? first : 0;
+        term.slot += names_access(term.op) ? first : 0;
         LIST_ADD(memory, code->terms, term);
     }
     for (int i = 0; i < expression->store_count; i++) {

@@ -50,21 +50,14 @@ void nest_count_bytes(nest *loops)
     }
 }
 
-static void swap(int64_t *values, int a, int b)
-{
-    int64_t kept = values[a];
-    values[a] = values[b];
-    values[b] = kept;
-}
-
 void nest_swap_axes(nest *loops, int a, int b)
 {
     axis_role role = loops->roles[a];
     loops->roles[a] = loops->roles[b];
     loops->roles[b] = role;
-    swap(loops->sizes, a, b);
+    swap_at(loops->sizes, a, b);
     for (int i = 0; i < loops->accesses.count; i++)
-        swap(loops->accesses.items[i].strides, a, b);
+        swap_at(loops->accesses.items[i].strides, a, b);
 }
 
 static void remove_axis(nest *loops, int axis)

@@ -30,6 +30,11 @@ typedef struct nest_access {
     int64_t choices, choice_stride;
 } nest_access;
 
+static inline bool names_access(graft_op op)
+{
+    return op == GRAFT_OP_LOAD || op == GRAFT_OP_GATHER || op == GRAFT_OP_INDEX;
+}
+
 typedef struct formula {
     LIST(graft_term) terms;
     LIST(graft_store) stores;

@@ -90,7 +90,7 @@ static void inline_folds(arena *memory, nest *loops)
 static void mark_accesses(const formula *code, bool *used)
 {
     for (int i = 0; i < code->terms.count; i++)
-        if (code->terms.items[i].op >= GRAFT_OP_LOAD && code->terms.items[i].op <= GRAFT_OP_INDEX)
+        if (names_access(code->terms.items[i].op))
             used[code->terms.items[i].slot] = true;
     for (int i = 0; i < code->stores.count; i++)
         used[code->stores.items[i].view] = true;

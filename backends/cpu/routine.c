@@ -40,7 +40,7 @@ static int add_term(assembler *work, const graft_term *term)
                         .may_point = true};
     for (int lane = 0; lane < WIDEST_VECTOR; lane++)
         next.constant[lane] = term->bits;
-    if (term->op >= GRAFT_OP_LOAD && term->op <= GRAFT_OP_RESULT)
+    if (names_access(term->op) || term->op == GRAFT_OP_RESULT)
         next.spread = term->op == GRAFT_OP_RESULT ? SPREAD_ALL : access_spread(work, term->slot);
     for (int i = 0; i < term->input_count; i++) {
         const instruction *input = &work->out.code.items[work->out.places[term->inputs[i]]];

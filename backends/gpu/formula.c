@@ -151,7 +151,7 @@ static void write_term(printer *work, int index)
 {
     arena *memory = work->out->memory;
     const graft_term *term = &work->source->terms.items[index];
-    bool accesses = term->op >= GRAFT_OP_LOAD && term->op <= GRAFT_OP_INDEX;
+    bool accesses = names_access(term->op);
     bool differs = term->op == GRAFT_OP_RESULT ||
                    (accesses && work->loops->accesses.items[term->slot].strides[work->axis]);
     for (int i = 0; i < term->input_count; i++)

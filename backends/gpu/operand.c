@@ -6,13 +6,19 @@ axis_role line_role(int operand)
     return operand == LEFT ? AXIS_ROW : AXIS_COLUMN;
 }
 
+bool is_guarded(const nest *loops, int operand, int axis)
+{
+    for (int i = 0; operand == LEFT && i < loops->guard_count; i++)
+        if (loops->accesses.items[loops->guards[i].access].strides[axis])
+            return true;
+    return false;
+}
+
 static bool quads_along(const nest *loops, int operand, axis_role role)
 {
     int axis = nest_last(loops, role);
-    for (int i = 0; operand == LEFT && i < loops->guard_count; i++)
-        if (loops->accesses.items[loops->guards[i].access].strides[axis])
-            return false;
-    return is_quad(loops, &loops->accesses.items[operand], axis);
+    return !is_guarded(loops, operand, axis) &&
+           is_quad(loops, &loops->accesses.items[operand], axis);
 }
 
 bool loads_quads(const nest *loops, int operand)

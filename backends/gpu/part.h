@@ -133,6 +133,8 @@ int matrix_shared_words(const part *self);
  */
 
 axis_role line_role(int operand);
+/* Whether moving along the axis can lead the operand into padding. */
+bool is_guarded(const nest *loops, int operand, int axis);
 /* Whether a product reads this operand four words at a time. */
 bool loads_quads(const nest *loops, int operand);
 /* A thread loads four neighbours at a time: four lines, or else four terms. */

@@ -49,14 +49,6 @@ static void write_formulas(arena *memory, nest *scan)
     LIST_ADD(memory, out->stores, (graft_store){marked, 1});
 }
 
-static bool is_guarded(const nest *loops, int operand, int axis)
-{
-    for (int i = 0; operand == LEFT && i < loops->guard_count; i++)
-        if (loops->accesses.items[loops->guards[i].access].strides[axis])
-            return true;
-    return false;
-}
-
 int plan_scales(const planner *work, nest *loops, int operand)
 {
     arena *memory = work->list->memory;

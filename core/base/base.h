@@ -30,6 +30,13 @@ static inline int64_t round_up(int64_t count, int64_t unit)
     return divide_up(count, unit) * unit;
 }
 
+static inline void swap_at(int64_t *values, int a, int b)
+{
+    int64_t kept = values[a];
+    values[a] = values[b];
+    values[b] = kept;
+}
+
 static inline uint32_t float_bits(float value)
 {
     uint32_t bits;
@@ -68,7 +75,6 @@ void error_prefix(graft_error *error, const char *format, ...) PRINTF(2);
 #define FAIL_AT(error, ...) (error_prefix(error, __VA_ARGS__), false)
 #define FAIL_MEMORY(error) FAIL(error, GRAFT_OUT_OF_MEMORY, "out of host memory")
 #define FAIL_STATUS(error, status, ...) (error_set(error, status, __VA_ARGS__), status)
-#define FAIL_MEMORY_STATUS(error) FAIL_STATUS(error, GRAFT_OUT_OF_MEMORY, "out of host memory")
 
 /* Zeroed memory, or NULL with the error filled. */
 void *allocate(size_t count, size_t size, graft_error *error);

@@ -267,10 +267,11 @@ static graft_node *relu_gradient(graft_node *node, int input, graft_node *upstre
     return input ? only_where(graft_less(node_like(node, 0), node), true, upstream) : NULL;
 }
 
+const node_kind relu_kind = {"relu", NODE_IDENTITY, relu_gradient, NULL};
+
 graft_node *graft_relu(graft_node *x)
 {
-    static const node_kind kind = {"relu", NODE_IDENTITY, relu_gradient, NULL};
-    return node_with_rule(&kind, graft_apply(GRAFT_OP_MAXIMUM, x, node_like(x, 0), NULL), x);
+    return node_with_rule(&relu_kind, graft_apply(GRAFT_OP_MAXIMUM, x, node_like(x, 0), NULL), x);
 }
 
 static graft_node *sigmoid_gradient(graft_node *node, int input, graft_node *upstream)

@@ -65,7 +65,7 @@ struct graft_graph {
     int count, capacity;
 };
 
-extern const node_kind assign_kind;
+extern const node_kind assign_kind, broadcast_kind, relu_kind;
 
 /* Returns the equal node if the graph has one, else a copy of the draft. The graph is that of the
  * inputs unless the draft names it. */

@@ -69,16 +69,9 @@ graft_node *graft_reshape(graft_node *x, graft_shape shape)
     return x ? add_view(&reshape_kind, x, shape, (node_attributes){0}) : NULL;
 }
 
-static void swap(int64_t *values, int a, int b)
-{
-    int64_t kept = values[a];
-    values[a] = values[b];
-    values[b] = kept;
-}
-
 static bool transpose_view(const graft_node *node, graft_view *view)
 {
-    swap(view->strides, node->attributes.axis, node->attributes.other_axis);
+    swap_at(view->strides, node->attributes.axis, node->attributes.other_axis);
     return true;
 }
 
@@ -108,7 +101,7 @@ graft_node *graft_transpose(graft_node *x, int axis_a, int axis_b)
         x->attributes.other_axis == axes.other_axis)
         return x->inputs[0];
     graft_shape shape = x->shape;
-    swap(shape.sizes, axis_a, axis_b);
+    swap_at(shape.sizes, axis_a, axis_b);
     return add_view(&kind, x, shape, axes);
 }
 
@@ -142,8 +135,7 @@ static graft_node *broadcast_gradient(graft_node *node, int input, graft_node *u
     return node_sum_to(upstream, node->inputs[input]->shape);
 }
 
-static const node_kind broadcast_kind = {"broadcast", NODE_VIEW, broadcast_gradient,
-                                         broadcast_view};
+const node_kind broadcast_kind = {"broadcast", NODE_VIEW, broadcast_gradient, broadcast_view};
 
 graft_node *graft_broadcast(graft_node *x, graft_shape shape)
 {

@@ -84,12 +84,11 @@ static graft_node *pool_early(graft_node *x, const graft_window_params *window)
 {
     if (!x)
         return NULL;
-    if (!strcmp(x->kind->name, "relu"))
+    if (x->kind == &relu_kind)
         return graft_relu(pool_early(x->inputs[1], window));
-    if (x->attributes.op == GRAFT_OP_ADD && x->inputs[1]->kind->role == NODE_VIEW) {
+    if (x->attributes.op == GRAFT_OP_ADD && x->inputs[1]->kind == &broadcast_kind) {
         graft_node *bias = x->inputs[1]->inputs[0];
-        if (shape_equal(bias->shape, GRAFT_SHAPE(1, x->shape.sizes[1], 1, 1)) &&
-            !strcmp(x->inputs[1]->kind->name, "broadcast"))
+        if (shape_equal(bias->shape, GRAFT_SHAPE(1, x->shape.sizes[1], 1, 1)))
             return graft_add(graft_max_pool(x->inputs[0], window), bias);
     }
     return graft_max_pool(x, window);

@@ -49,9 +49,10 @@ graft_node *network_apply(network *net, const call *layers, graft_node *x)
                                   (graft_layer_info){.name = arena_format(net->memory, "%s", name),
                                                      .text = layers->text});
         graft_node *y = kind->build(net, layers, x);
-        if (!y && strncmp(graph->error.message, "layer ", 6) != 0)
+        if (!y && !net->blamed)
             error_prefix(&graph->error, "layer %s, %s, on samples of shape %s", name, layers->text,
                          shape_phrase(shape_rest(x->shape)).chars);
+        net->blamed = !y;
         if (y && info >= 0)
             net->layers.items[info].output = shape_rest(y->shape);
         net->logits = kind->squashes ? x : y;

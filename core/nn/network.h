@@ -34,6 +34,7 @@ typedef struct network {
     graft_node *logits; /* the output, without a final softmax or sigmoid */
 
     const char *layer_name;
+    bool blamed; /* the error already names the innermost layer */
     int parameter_count, stream_count;
 } network;
 
