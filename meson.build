@@ -24,7 +24,7 @@ threads = dependency('threads')
 dl = dependency('dl')
 jansson = dependency('jansson')
 
-subdir('include/graft')
+install_subdir('include/graft', install_dir: get_option('includedir'))
 subdir('conformance')
 subdir('core')
 libgraft = shared_library('graft', link_whole: core, dependencies: core_dependencies,

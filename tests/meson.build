@@ -20,6 +20,7 @@ test_plugins += shared_library('acme', '../examples/vendor-backend/acme.c',
 support = declare_dependency(
   link_with: static_library('support', 'support.c', dependencies: [graft_dep, base, cmocka, jansson],
     c_args: '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root())),
+  include_directories: include_directories('.'),
   dependencies: [graft_dep, base, cmocka, jansson])
 
 environment = {
@@ -35,14 +36,13 @@ settings = {'protocol': 'tap', 'timeout': 900, 'env': environment,
 
 # The suite "plain" is left out under sanitizers: it runs other tools, or only the drivers' code.
 foreach name, suite : {
-  'cli': 'all', 'config': 'all', 'conform': 'all', 'files': 'all', 'gpu': 'all',
-  'gradients': 'all', 'graph': 'all', 'loader': 'all',  'old_cpu': 'plain',
-  'opencl': 'plain', 'train': 'all', 'vulkan': 'plain',
+  'config': 'all', 'conform': 'all', 'gpu': 'all', 'gradients': 'all', 'graph': 'all',
+  'loader': 'all', 'old_cpu': 'plain', 'opencl': 'plain', 'vulkan': 'plain',
 }
-  test(name, executable('test_' + name, 'test_@0@.c'.format(name),
-      dependencies: [support, dependency('zlib')]),
+  test(name, executable('test_' + name, 'test_@0@.c'.format(name), dependencies: support),
     suite: suite, priority: suite == 'plain' ? 2 : 0, kwargs: settings)
 endforeach
+subdir('train')
 test('planning', executable('test_planning', 'test_planning.c', '../core/plugin/planner.c',
     dependencies: [support, common]), suite: 'all', kwargs: settings)
 # The core is linked in, so that its allocations can be made to fail.

@@ -1,0 +1,10 @@
+core_sources += files(
+  'array.c',
+  'cache.c',
+  'config.c',
+  'device.c',
+  'host.c',
+  'loader.c',
+  'planner.c',
+  'select.c',
+)
