@@ -1,1 +1,2 @@
 train_example = executable('train', 'train.c', dependencies: graft_dep)
+subdir('layers')

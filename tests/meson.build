@@ -42,6 +42,7 @@ foreach name, suite : {
   test(name, executable('test_' + name, 'test_@0@.c'.format(name), dependencies: support),
     suite: suite, priority: suite == 'plain' ? 2 : 0, kwargs: settings)
 endforeach
+subdir('layers')
 subdir('train')
 test('planning', executable('test_planning', 'test_planning.c', '../core/plugin/planner.c',
     dependencies: [support, common]), suite: 'all', kwargs: settings)
