@@ -71,6 +71,10 @@ static bool take_value(parser *in, const argument_rule *rule, double *values)
         values[0] = flag;
         return known;
     }
+    if (rule->type == ARGUMENT_WORD) {
+        values[0] = FIND_NAME(rule->name, take_word(in), rule->words, in->error);
+        return values[0] >= 0;
+    }
     bool pair = rule->type & ARGUMENT_PAIR;
     if (pair && take(in, '('))
         return take_number(in, rule, &values[0]) && (take(in, ',') || expected(in, "\",\"")) &&
@@ -97,12 +101,26 @@ static int find_argument(parser *in, const argument_rule *rules, int *position)
     return -1;
 }
 
+/* A word that no "=" follows. */
+static bool at_call(parser *in)
+{
+    skip_blanks(in);
+    parser ahead = *in;
+    const char *word = take_word(&ahead);
+    return *word && !strchr("0123456789-", *word) && !take(&ahead, '=');
+}
+
+/* Stops before a body, if the call has one. */
 static bool take_arguments(parser *in, call *out)
 {
     const argument_rule *rules = out->kind->arguments;
     bool given[MOST_ARGUMENTS] = {false};
     int position = 0;
-    for (bool open = take(in, '('); open && !take(in, ')');) {
+    bool has_body = out->kind->has_body;
+    bool open = take(in, '(');
+    if (has_body && !open)
+        return expected(in, "\"(\"");
+    while (open && !(has_body ? at_call(in) || !*in->at || *in->at == ')' : take(in, ')'))) {
         int index = find_argument(in, rules, &position);
         if (index < 0 || !take_value(in, &rules[index], out->arguments[index]))
             return false;
@@ -123,6 +141,27 @@ static bool take_arguments(parser *in, call *out)
 
 static bool take_list(parser *in, call **link, char closing);
 
+const signature *call_table_row(const call_table *table, size_t index)
+{
+    for (size_t i = 0; i < (table->parts ? table->count : 1); i++) {
+        const call_table *part = table->parts ? table->parts[i] : table;
+        if (index < part->count)
+            return (const void *)((const char *)part->rows + index * part->row_size);
+        index -= part->count;
+    }
+    return NULL;
+}
+
+static const signature *find_kind(parser *in, const char *name)
+{
+    LIST(const char *) names = {0};
+    for (const signature *row; (row = call_table_row(in->table, (size_t)names.count));)
+        LIST_ADD(in->memory, names, row->name);
+    int found = find_name(in->table->noun, name, names.items, (size_t)names.count,
+                          sizeof *names.items, in->error);
+    return found < 0 ? NULL : call_table_row(in->table, (size_t)found);
+}
+
 static bool take_call(parser *in, call *out)
 {
     const call_table *table = in->table;
@@ -130,17 +169,15 @@ static bool take_call(parser *in, call *out)
     const char *name = take_word(in);
     if (!*name)
         return expected(in, arena_format(in->memory, "the name of the %s", table->noun));
-    int row = find_name(table->noun, name, table->rows, table->count, table->row_size, in->error);
-    if (row < 0)
+    out->kind = find_kind(in, name);
+    if (!out->kind)
         return false;
-    out->kind = (const void *)((const char *)table->rows + (size_t)row * table->row_size);
-    if (out->kind->has_body) {
-        out->text = out->kind->name;
-        return (take(in, '(') || expected(in, arena_format(in->memory, "\"(\" after %s", name))) &&
-               take_list(in, &out->body, ')');
-    }
     if (!take_arguments(in, out))
         return FAIL_AT(in->error, "%s", out->kind->name);
+    if (out->kind->has_body) {
+        out->text = out->kind->name;
+        return take_list(in, &out->body, ')');
+    }
     const char *end = in->at;
     while (strchr(" \t\r\n", end[-1]))
         end--;
@@ -176,4 +213,21 @@ call *calls_parse(arena *memory, const call_table *table, const char *source, gr
 {
     parser in = {.memory = memory, .table = table, .at = source ? source : "", .error = error};
     return arena_guard(memory, parse, &in, error) ? in.calls : NULL;
+}
+
+call *call_parse(arena *memory, const call_table *table, const char *source, graft_error *error)
+{
+    call *parsed = calls_parse(memory, table, source, error);
+    if (!parsed || !parsed->next)
+        return parsed;
+    error_set(error, GRAFT_INVALID, "\"%s\" names more than one %s", source, table->noun);
+    return NULL;
+}
+
+bool call_check(const call_table *table, const char *source, graft_error *error)
+{
+    arena memory = {0};
+    bool valid = call_parse(&memory, table, source, error);
+    arena_free(&memory);
+    return valid;
 }

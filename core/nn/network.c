@@ -1,14 +1,27 @@
-#include "nn/network.h"
+#include "nn/layer.h"
+
+#include "plugin/device.h"
+
+#include <math.h>
+
+static const call_table *const parts[] = {&dense_layers,       &window_layers, &sequence_layers,
+                                          &normalising_layers, &noise_layers,  &shape_layers,
+                                          &activation_layers};
+const call_table layer_table = {"layer", .count = LENGTH(parts), .parts = parts};
 
 graft_node *network_parameter(network *net, parameter wanted, graft_array **array)
 {
     graft_array *own = net->arrays ? net->arrays[net->parameter_count] : NULL;
+    graft_tensor *tensor = &wanted.host.tensor;
     net->parameter_count++;
     if (array)
         *array = own;
+    if (own && !shape_equal(own->view.shape, tensor->shape))
+        return graph_fail(net->graph, "they need a \"%s\" of shape %s, but it has %s",
+                          wanted.host.name, shape_phrase(tensor->shape).chars,
+                          shape_phrase(own->view.shape).chars);
     if (own)
         return graft_input(net->graph, own);
-    graft_tensor *tensor = &wanted.host.tensor;
     tensor->type = tensor->type ? tensor->type : GRAFT_FLOAT32;
     graft_node *stand_in = node_filled(net->graph, tensor->type, tensor->shape, 0);
     if (stand_in) {
@@ -21,6 +34,38 @@ graft_node *network_parameter(network *net, parameter wanted, graft_array **arra
     return stand_in;
 }
 
+static bool names_parameter(const char *name, size_t length, const parameter *candidate)
+{
+    const char *whole = candidate->host.name;
+    return candidate->trained && !strncmp(whole, name, length) &&
+           (!whole[length] || whole[length] == '.');
+}
+
+bool parameters_freeze(parameter *parameters, int count, const char *names, graft_error *error)
+{
+    static const char separators[] = ", \t\r\n";
+    /* The first pass only checks, so that a bad name changes nothing. */
+    for (int pass = 0; pass < 2; pass++) {
+        for (int i = 0; pass && i < count; i++)
+            parameters[i].frozen = false;
+        for (const char *at = names ? names : ""; *(at += strspn(at, separators));) {
+            size_t length = strcspn(at, separators);
+            bool found = false;
+            for (int i = 0; i < count; i++) {
+                bool named = names_parameter(at, length, &parameters[i]);
+                parameters[i].frozen |= named && pass;
+                found |= named;
+            }
+            if (!found)
+                return FAIL(error, GRAFT_INVALID,
+                            "cannot freeze \"%.*s\": it names no weights, nor a layer that has any",
+                            (int)length, at);
+            at += length;
+        }
+    }
+    return true;
+}
+
 graft_node *random_bits(graft_node *seed, graft_node *a, graft_node *b, graft_node *c, int stream)
 {
     if (!seed)
@@ -28,6 +73,36 @@ graft_node *random_bits(graft_node *seed, graft_node *a, graft_node *b, graft_no
     graft_node *counter[] = {a, b, c, graft_constant(seed->graph, GRAFT_INT32, stream)};
     graft_node *key[] = {graft_slice(seed, 0, 0, 1, 1), graft_slice(seed, 0, 1, 2, 1)};
     return graft_philox(counter, key, 0);
+}
+
+graft_node *random_event(graft_node *bits, double chance)
+{
+    if (bits && chance >= 1)
+        return node_filled(bits->graph, GRAFT_INT32, bits->shape, 1);
+    return graft_less(bits, node_like(bits, floor(chance * 0x1p32)));
+}
+
+static graft_node *find_assignment(const graft_graph *graph, const graft_array *array)
+{
+    for (int id = graph->count - 1; id >= 0; id--)
+        if (graph->nodes[id]->kind == &assign_kind && graph->nodes[id]->attributes.array == array)
+            return graph->nodes[id];
+    return NULL;
+}
+
+graft_node *node_latest(graft_graph *graph, graft_array *array)
+{
+    graft_node *assignment = find_assignment(graph, array);
+    return assignment ? assignment->inputs[0] : graft_input(graph, array);
+}
+
+void node_reassign(graft_array *array, graft_node *value)
+{
+    static const node_kind replaced = {.name = "replaced", .role = NODE_IDENTITY};
+    graft_node *assignment = value ? find_assignment(value->graph, array) : NULL;
+    if (assignment)
+        assignment->kind = &replaced;
+    graft_assign(array, value);
 }
 
 graft_node *network_apply(network *net, const call *layers, graft_node *x)
@@ -55,7 +130,9 @@ graft_node *network_apply(network *net, const call *layers, graft_node *x)
         net->blamed = !y;
         if (y && info >= 0)
             net->layers.items[info].output = shape_rest(y->shape);
-        net->logits = kind->squashes ? x : y;
+        net->logits = kind->role == LAYER_ACTIVATES ? node_logits(y) : y;
+        if (kind->role != LAYER_PASSES)
+            net->activated = kind->role == LAYER_ACTIVATES;
         x = y;
     }
     net->layer_name = outer;

@@ -8,12 +8,22 @@
 
 #include <graft/model.h>
 
+typedef enum distribution {
+    DRAW_UNIFORM,   /* within `spread` of `initial` */
+    DRAW_NORMAL,    /* around `initial`, with `spread` as the deviation */
+    DRAW_BERNOULLI, /* 1 with the chance `spread`, else 0 */
+} distribution;
+
 typedef struct parameter {
     named_tensor host;
     graft_layout layout;
-    bool trained;   /* and not a statistic */
-    double spread;  /* it starts uniform within this of 0, */
-    double initial; /* or at this value if the spread is 0 */
+    bool trained; /* and not a statistic or a mask */
+    double spread, initial;
+    distribution draw;
+    /* An initialiser draws the weights, which have fans, and the biases of their layers. */
+    double fan_in, fan_out;
+    bool is_bias;
+    bool frozen;
 } parameter;
 
 typedef LIST(parameter) parameter_list;
@@ -32,19 +42,19 @@ typedef struct network {
     /* Set only for training: a uint32 [2] and an int32 scalar. */
     graft_node *seed, *step;
     graft_node *logits; /* the output, without a final softmax or sigmoid */
+    bool activated;     /* the output is an activation's */
+    bool replays;       /* a pass that was run before: it changes no statistic or state */
+    /* If set, gives a recurrent layer's starting state, and in `keep` the array for its last. */
+    graft_node *(*recall)(struct network *net, const char *name, graft_shape shape,
+                          graft_array **keep);
 
     const char *layer_name;
-    bool blamed; /* the error already names the innermost layer */
+    bool blamed;  /* the error already names the innermost layer */
+    bool signals; /* a conv1d came before, so [channels, length] is no picture */
     int parameter_count, stream_count;
 } network;
 
 extern const call_table layer_table;
-
-typedef struct layer_kind {
-    signature signature;
-    graft_node *(*build)(network *net, const call *layer, graft_node *x);
-    bool squashes; /* cross_entropy takes its input in its place */
-} layer_kind;
 
 /* Applies a layer list. Errors are left in the graph, and name the layer. */
 graft_node *network_apply(network *net, const call *layers, graft_node *x);
@@ -52,17 +62,48 @@ graft_node *network_apply(network *net, const call *layers, graft_node *x);
 graft_node *network_parameter(network *net, parameter wanted, graft_array **array);
 /* Philox's first word, keyed by the seed, for the counter (a, b, c, stream). */
 graft_node *random_bits(graft_node *seed, graft_node *a, graft_node *b, graft_node *c, int stream);
+/* Whether such bits fall within this chance, as int32. */
+graft_node *random_event(graft_node *bits, double chance);
+
+/* A layer that is applied twice in one graph changes its statistics twice. So these give an array's
+ * value after the graph's assignments so far, and replace its assignment. */
+graft_node *node_latest(graft_graph *graph, graft_array *array);
+void node_reassign(graft_array *array, graft_node *value);
+
+/* Whether the list starts with an embedding, whose inputs must not be scaled. */
+bool layers_take_indices(const call *layers);
+/* If it does, checks that the inputs, on the host, are rows of its table. */
+bool layers_check_indices(const call *layers, const graft_tensor *inputs, graft_error *error);
+
+/* Parameters */
+
+bool initializer_check(const char *initializer, graft_error *error);
+/* Writes the starting values, the same on every backend. `initializer` may be NULL. */
+bool parameters_initialise(const parameter *parameters, graft_array *const *arrays, int count,
+                           const char *initializer, uint64_t seed, graft_error *error);
+/* Freezes the layers and parameters that `names` lists, as in "0, 2.weight", and thaws the rest. */
+bool parameters_freeze(parameter *parameters, int count, const char *names, graft_error *error);
+
+/* Losses */
 
 typedef struct loss_kind {
-    const char *name;
+    const char *name; /* with any arguments */
     bool takes_logits;
-    /* From [batch, outputs] and the targets, which are int32 [batch, 1] for classes, to [batch, 1].
-     */
+    bool binary; /* each output is a logit of its own */
     graft_node *(*build)(graft_node *outputs, graft_node *targets);
+    /* From [rows, width] and the targets, which are int32 [rows, 1] for classes, to [rows, 1]. */
+    graft_node *(*formula)(graft_node *outputs, graft_node *targets, double argument);
+    double argument;
 } loss_kind;
 
-/* Sets `loss` to NULL for "auto". */
+extern const call_table loss_table;
+
+/* Sets `loss`, which lives in `memory`, to NULL for "auto". */
+bool loss_parse(arena *memory, const char *description, const loss_kind **loss, graft_error *error);
 bool loss_find(const char *name, const loss_kind **loss, graft_error *error);
 const loss_kind *loss_default(bool classifies);
+/* One loss a sample, [batch, 1], from outputs of [batch, steps * width]. The targets are float32 in
+ * that shape, or int32 [batch, steps]: classes, or at a width of 1 plain numbers. */
+graft_node *loss_apply(const loss_kind *loss, graft_node *outputs, graft_node *targets);
 
 #endif

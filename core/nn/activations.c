@@ -1,0 +1,192 @@
+/* The activations. Most give their derivative beside their value, in forms that stay finite for
+ * any finite input. At a kink the derivative is PyTorch's. */
+#include "nn/layer.h"
+
+#include <math.h>
+
+static graft_node *slope_gradient(graft_node *node, int input, graft_node *upstream)
+{
+    return input == 1 ? graft_multiply(upstream, node->inputs[2]) : NULL;
+}
+
+graft_node *node_with_slope(graft_node *value, graft_node *x, graft_node *slope)
+{
+    static const node_kind kind = {"with_slope", NODE_IDENTITY, slope_gradient, NULL};
+    return node_add((graft_node){.kind = &kind,
+                                 .type = GRAFT_FLOAT32,
+                                 .shape = graft_node_shape(x),
+                                 .input_count = 3,
+                                 .inputs = {value, x, slope}});
+}
+
+static graft_node *is_positive(graft_node *x)
+{
+    return graft_less(node_like(x, 0), x);
+}
+
+static graft_node *one_minus(graft_node *x)
+{
+    return graft_subtract(node_like(x, 1), x);
+}
+
+static graft_node *clamp(graft_node *x, double lowest, double highest)
+{
+    return graft_apply(GRAFT_OP_MINIMUM,
+                       graft_apply(GRAFT_OP_MAXIMUM, x, node_like(x, lowest), NULL),
+                       node_like(x, highest), NULL);
+}
+
+/* Its true derivative would stop all learning. */
+static graft_node *step(network *net, const call *layer, graft_node *x)
+{
+    graft_node *zero_or_nan = clamp(x, 0, 0);
+    return node_with_slope(graft_select(is_positive(x), node_like(x, 1), zero_or_nan), x,
+                           node_like(x, 1));
+}
+
+static graft_node *sigmoid(network *net, const call *layer, graft_node *x)
+{
+    return graft_sigmoid(x);
+}
+
+static graft_node *hyperbolic_tangent(network *net, const call *layer, graft_node *x)
+{
+    return graft_tanh(x);
+}
+
+static graft_node *relu(network *net, const call *layer, graft_node *x)
+{
+    return graft_relu(x);
+}
+
+static graft_node *leaky_relu(network *net, const call *layer, graft_node *x)
+{
+    graft_node *slope =
+        graft_select(is_positive(x), node_like(x, 1), node_like(x, call_number(layer, 0)));
+    return node_with_slope(graft_multiply(x, slope), x, slope);
+}
+
+static graft_node *capped(graft_node *x, double cap)
+{
+    graft_node *y = clamp(x, 0, cap);
+    graft_node *inside = graft_multiply(is_positive(y), graft_less(y, node_like(y, cap)));
+    return node_with_slope(y, x, graft_cast(inside, GRAFT_FLOAT32));
+}
+
+static graft_node *relu6(network *net, const call *layer, graft_node *x)
+{
+    return capped(x, 6);
+}
+
+static graft_node *clipped_relu(network *net, const call *layer, graft_node *x)
+{
+    return capped(x, call_number(layer, 0));
+}
+
+static graft_node *elu(network *net, const call *layer, graft_node *x)
+{
+    double alpha = call_number(layer, 0);
+    graft_node *below = graft_scale(
+        graft_apply(GRAFT_OP_EXPM1, graft_apply(GRAFT_OP_MINIMUM, x, node_like(x, 0), NULL), NULL,
+                    NULL),
+        alpha);
+    graft_node *y = graft_select(is_positive(x), x, below);
+    return node_with_slope(y, x,
+                           graft_select(is_positive(y), node_like(y, 1), graft_shift(y, alpha)));
+}
+
+/* x * gate, where the gate's derivative is `rise`. Below -87 every gate is as good as 0, and above
+ * 87 as good as 1. */
+static graft_node *gated(graft_node *x, graft_node *gate, graft_node *rise)
+{
+    return node_with_slope(
+        graft_multiply(graft_apply(GRAFT_OP_MAXIMUM, x, node_like(x, -87), NULL), gate), x,
+        graft_add(gate, graft_multiply(clamp(x, -87, 87), rise)));
+}
+
+static graft_node *sigmoid_slope(graft_node *y)
+{
+    return graft_multiply(y, one_minus(y));
+}
+
+graft_node *node_softplus(graft_node *x)
+{
+    graft_node *tail = graft_log(
+        graft_shift(graft_exp(graft_apply(GRAFT_OP_MINIMUM, x, graft_scale(x, -1), NULL)), 1));
+    return node_with_slope(graft_add(graft_relu(x), tail), x, graft_sigmoid(x));
+}
+
+static graft_node *softplus(network *net, const call *layer, graft_node *x)
+{
+    double beta = call_number(layer, 0);
+    return graft_scale(node_softplus(graft_scale(x, beta)), 1 / beta);
+}
+
+static graft_node *swish(network *net, const call *layer, graft_node *x)
+{
+    graft_node *gate = graft_sigmoid(x);
+    return gated(x, gate, sigmoid_slope(gate));
+}
+
+/* With e = exp(x) and n = e (e + 2), tanh(softplus(x)) is n / (n + 2): one exponential in all. */
+static graft_node *mish(network *net, const call *layer, graft_node *x)
+{
+    graft_node *e = graft_exp(graft_apply(GRAFT_OP_MINIMUM, x, node_like(x, 20), NULL));
+    graft_node *n = graft_multiply(e, graft_shift(e, 2));
+    graft_node *share = graft_divide(node_like(x, 1), graft_shift(n, 2));
+    graft_node *rise = graft_multiply(graft_multiply(graft_add(graft_multiply(e, e), e), share),
+                                      graft_scale(share, 4));
+    return gated(x, graft_multiply(n, share), rise);
+}
+
+/* One sum, where the chain rule would make two. */
+static graft_node *softmax_gradient(graft_node *node, int input, graft_node *upstream)
+{
+    if (!input)
+        return NULL;
+    graft_node *overlap = graft_reduce(graft_multiply(upstream, node), GRAFT_REDUCE_SUM,
+                                       1u << (node->shape.rank - 1));
+    return graft_multiply(node, graft_subtract(upstream, overlap));
+}
+
+static const node_kind softmax_kind = {"softmax", NODE_IDENTITY, softmax_gradient, NULL};
+
+graft_node *node_softmax(graft_node *x)
+{
+    return node_with_rule(&softmax_kind, graft_softmax(x, -1), x);
+}
+
+static graft_node *softmax(network *net, const call *layer, graft_node *x)
+{
+    return node_softmax(x);
+}
+
+/* Building a node again gives the same node, which is how a sigmoid is known. */
+graft_node *node_logits(graft_node *y)
+{
+    if (!y || y->kind->role != NODE_IDENTITY || y->input_count != 2)
+        return y;
+    return y->kind == &softmax_kind || y == graft_sigmoid(y->inputs[1]) ? y->inputs[1] : y;
+}
+
+// clang-format off
+#define ACTIVATION(name, build, ...) {{name, {__VA_ARGS__}}, build, LAYER_ACTIVATES}
+// clang-format on
+
+static const layer_kind layers[] = {
+    ACTIVATION("step", step, {0}),
+    ACTIVATION("sigmoid", sigmoid, {0}),
+    ACTIVATION("tanh", hyperbolic_tangent, {0}),
+    ACTIVATION("relu", relu, {0}),
+    ACTIVATION("leaky_relu", leaky_relu, TAKES_NUMBER("slope", -1e9, 1e9, 0.01)),
+    ACTIVATION("relu6", relu6, {0}),
+    ACTIVATION("clipped_relu", clipped_relu, TAKES_AMOUNT("cap", 20)),
+    ACTIVATION("elu", elu, TAKES_AMOUNT("alpha", 1)),
+    ACTIVATION("softplus", softplus, TAKES_NUMBER("beta", 1e-9, 1e9, 1)),
+    ACTIVATION("swish", swish, {0}),
+    ACTIVATION("silu", swish, {0}),
+    ACTIVATION("mish", mish, {0}),
+    ACTIVATION("softmax", softmax, {0}),
+};
+
+const call_table activation_layers = CALL_TABLE("layer", layers);

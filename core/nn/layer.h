@@ -1,0 +1,44 @@
+/* What the files of layers share. Names, defaults and starting weights follow PyTorch. */
+#ifndef NN_LAYER_H
+#define NN_LAYER_H
+
+#include "nn/network.h"
+
+#include <inttypes.h>
+
+typedef enum layer_role {
+    LAYER_COMPUTES,
+    LAYER_ACTIVATES,
+    LAYER_PASSES, /* in a trained model, its outputs are its inputs */
+} layer_role;
+
+typedef struct layer_kind {
+    signature signature;
+    graft_node *(*build)(network *net, const call *layer, graft_node *x);
+    layer_role role;
+} layer_kind;
+
+extern const call_table activation_layers, dense_layers, noise_layers, normalising_layers,
+    sequence_layers, shape_layers, window_layers;
+
+/* Weights of [outputs, inputs, ...], and a bias. Both start within 1 / sqrt(fan_in) of 0. */
+parameter weights_of(const char *name, graft_shape shape, double fan_in);
+parameter bias_of(const char *name, int64_t count, double fan_in);
+/* x, of [..., features], times the transposed weights, plus the bias if there is one. */
+graft_node *affine(graft_node *x, graft_node *weights, graft_node *bias);
+/* Shapes a vector so that it broadcasts along one axis of x. */
+graft_node *along_axis(graft_node *vector, const graft_node *x, int axis);
+/* Applies the layer's body, which must keep the shape. */
+graft_node *branch(network *net, const call *layer, graft_node *x);
+/* While training, zeroes each element with this chance and scales the rest up. */
+graft_node *drop_elements(network *net, graft_node *x, double chance);
+
+/* `value`, an elementwise function of x whose derivative is `slope`. */
+graft_node *node_with_slope(graft_node *value, graft_node *x, graft_node *slope);
+/* The softmax layer, along the last axis. */
+graft_node *node_softmax(graft_node *x);
+graft_node *node_softplus(graft_node *x);
+/* The input of a softmax or sigmoid layer, given its output; any other node as it is. */
+graft_node *node_logits(graft_node *y);
+
+#endif

@@ -1,0 +1,113 @@
+/* The normalisations. */
+#include "nn/layer.h"
+
+/* In this form the gradient's sums do not wait for each other, and share one pass. */
+static graft_node *standardise_gradient(graft_node *node, int input, graft_node *upstream)
+{
+    if (input != 1)
+        return NULL;
+    uint32_t axes = node->attributes.bits;
+    graft_node *along = graft_multiply(node, graft_mean(graft_multiply(upstream, node), axes));
+    graft_node *centred = graft_subtract(upstream, graft_mean(upstream, axes));
+    return graft_multiply(graft_subtract(centred, along), node->inputs[2]);
+}
+
+static graft_node *inverse_root(graft_node *variance, double epsilon)
+{
+    return graft_divide(node_like(variance, 1), graft_sqrt(graft_shift(variance, epsilon)));
+}
+
+typedef struct standardised {
+    graft_node *values, *mean, *variance;
+} standardised;
+
+static standardised standardise(graft_node *x, uint32_t axes, double epsilon)
+{
+    static const node_kind kind = {"standardise", NODE_IDENTITY, standardise_gradient, NULL};
+    graft_node *mean = graft_mean(x, axes);
+    graft_node *centred = graft_subtract(x, mean);
+    graft_node *variance = graft_mean(graft_multiply(centred, centred), axes);
+    graft_node *factor = inverse_root(variance, epsilon);
+    graft_node *values =
+        node_add((graft_node){.kind = &kind,
+                              .type = GRAFT_FLOAT32,
+                              .shape = x->shape,
+                              .input_count = 3,
+                              .inputs = {graft_multiply(centred, factor), x, factor},
+                              .attributes.bits = axes});
+    return (standardised){values, mean, variance};
+}
+
+static graft_node *learned(network *net, const char *name, graft_shape shape, double initial)
+{
+    return network_parameter(
+        net, (parameter){{name, {.shape = shape}}, .trained = true, .initial = initial}, NULL);
+}
+
+static void follow(graft_array *array, graft_node *fresh, double momentum)
+{
+    if (fresh)
+        node_reassign(array, graft_add(graft_scale(node_latest(fresh->graph, array), 1 - momentum),
+                                       graft_scale(graft_reshape(fresh, graft_array_shape(array)),
+                                                   momentum)));
+}
+
+static graft_node *batch_norm(network *net, const call *layer, graft_node *x)
+{
+    enum { EPSILON, MOMENTUM };
+    const graft_tensor vector = {.shape = GRAFT_SHAPE(x->shape.sizes[1])};
+    graft_array *arrays[3];
+    graft_node *gain = learned(net, "weight", vector.shape, 1);
+    graft_node *bias = learned(net, "bias", vector.shape, 0);
+    graft_node *old_mean =
+        network_parameter(net, (parameter){.host = {"running_mean", vector}}, &arrays[0]);
+    graft_node *old_variance =
+        network_parameter(net, (parameter){{"running_var", vector}, .initial = 1}, &arrays[1]);
+    network_parameter(net, (parameter){.host = {"num_batches_tracked", {.type = GRAFT_INT32}}},
+                      &arrays[2]);
+    double epsilon = call_number(layer, EPSILON);
+    graft_node *standard;
+    if (net->step) {
+        double count = (double)graft_shape_count(&x->shape) / (double)x->shape.sizes[1];
+        if (count < 2)
+            return graph_fail(x->graph, "a batch of one sample has no variance; choose a batch "
+                                        "size that leaves no single sample over");
+        standardised batch = standardise(x, ((1u << x->shape.rank) - 1) & ~2u, epsilon);
+        standard = batch.values;
+        if (!net->replays) {
+            follow(arrays[0], batch.mean, call_number(layer, MOMENTUM));
+            follow(arrays[1], graft_scale(batch.variance, count / (count - 1)),
+                   call_number(layer, MOMENTUM));
+            node_reassign(arrays[2], graft_shift(node_latest(x->graph, arrays[2]), 1));
+        }
+    } else {
+        standard = graft_multiply(graft_subtract(x, along_axis(old_mean, x, 1)),
+                                  along_axis(inverse_root(old_variance, epsilon), x, 1));
+    }
+    return graft_add(graft_multiply(standard, along_axis(gain, x, 1)), along_axis(bias, x, 1));
+}
+
+static graft_node *layer_norm(network *net, const call *layer, graft_node *x)
+{
+    enum { EPSILON, AXES };
+    int axes = call_whole(layer, AXES);
+    if (axes >= x->shape.rank)
+        return graph_fail(x->graph, "it normalises %d axes, but a sample has %d", axes,
+                          x->shape.rank - 1);
+    graft_shape shape = x->shape;
+    while (shape.rank > axes)
+        shape = shape_rest(shape);
+    graft_node *gain = learned(net, "weight", shape, 1);
+    graft_node *bias = learned(net, "bias", shape, 0);
+    uint32_t last = ((1u << axes) - 1) << (x->shape.rank - axes);
+    return graft_add(graft_multiply(standardise(x, last, call_number(layer, EPSILON)).values, gain),
+                     bias);
+}
+
+static const layer_kind layers[] = {
+    {{"batch_norm", {TAKES_FRACTION("eps", 1e-5), TAKES_FRACTION("momentum", 0.1)}}, batch_norm},
+    {{"layer_norm", {TAKES_FRACTION("eps", 1e-5), TAKES_WHOLE("axes", 1, GRAFT_MAX_RANK - 1, 1)}},
+     layer_norm},
+};
+
+const call_table normalising_layers = CALL_TABLE("layer", layers);
