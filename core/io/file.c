@@ -1,5 +1,7 @@
 #include "io/file.h"
 
+#include "base/words.h"
+
 #include <graft/data.h>
 
 #include <errno.h>
@@ -11,9 +13,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MOST_DEFLATE_RATIO = 1032, READ_CHUNK = 1 << 30, NAME_ATTEMPTS = 1000 };
+enum { READ_CHUNK = 1 << 30, NAME_ATTEMPTS = 1000 };
 
-static bool fail_system(const char *path, const char *action, int number, graft_error *error)
+bool fail_system(const char *path, const char *action, int number, graft_error *error)
 {
     char reason[128];
     return FAIL(error, GRAFT_IO, "%s: cannot %s: %s", path, action,
@@ -44,10 +46,22 @@ void reader_close(reader *in)
     in->file = NULL;
 }
 
+static int status_of(reader *in)
+{
+    int code = Z_OK;
+    if (in->file)
+        gzerror(in->file, &code);
+    return code;
+}
+
+static int read_raw(reader *in, void *data, unsigned bytes)
+{
+    return in->file ? gzread(in->file, data, bytes) : in->read_member(in->archive, data, bytes);
+}
+
 static bool fail_short(reader *in, uint64_t bytes, const char *what, graft_error *error)
 {
-    int code;
-    gzerror(in->file, &code);
+    int code = status_of(in);
     if (code == Z_ERRNO)
         return fail_system(in->path, "read", errno, error);
     if (code == Z_MEM_ERROR)
@@ -66,7 +80,7 @@ bool reader_take(reader *in, void *data, uint64_t bytes, const char *what, graft
 {
     for (uint64_t done = 0; done < bytes;) {
         unsigned wanted = bytes - done < READ_CHUNK ? (unsigned)(bytes - done) : READ_CHUNK;
-        if (gzread(in->file, (char *)data + done, wanted) != (int)wanted)
+        if (read_raw(in, (char *)data + done, wanted) != (int)wanted)
             return fail_short(in, bytes, what, error);
         done += wanted;
     }
@@ -90,15 +104,71 @@ void *reader_take_new(reader *in, uint64_t bytes, const char *what, graft_error 
     return data;
 }
 
+int64_t reader_take_some(reader *in, void *data, size_t bytes, graft_error *error)
+{
+    int taken = read_raw(in, data, bytes < READ_CHUNK ? (unsigned)bytes : READ_CHUNK);
+    if (taken < 0 || status_of(in) != Z_OK) {
+        fail_short(in, bytes, "the gzip data", error);
+        return -1;
+    }
+    in->position += (uint64_t)taken;
+    return taken;
+}
+
+bool reader_peek(reader *in, uint8_t magic[MAGIC_BYTES], graft_error *error)
+{
+    int64_t taken = reader_take_some(in, memset(magic, 0, MAGIC_BYTES), MAGIC_BYTES, error);
+    for (int64_t i = taken; i > 0; i--)
+        gzungetc(magic[i - 1], in->file);
+    in->position = 0;
+    return taken > 0 || (!taken && FAIL(error, GRAFT_INVALID, "%s: the file is empty", in->path));
+}
+
+void *buffer_extend(buffer *out, size_t bytes, graft_error *error)
+{
+    if (!out->data || bytes > out->capacity - out->bytes) {
+        size_t capacity = (out->bytes + bytes) * 2 + 256;
+        char *grown = realloc(out->data, capacity);
+        if (!grown) {
+            (void)FAIL_MEMORY(error);
+            return NULL;
+        }
+        out->data = grown;
+        out->capacity = capacity;
+    }
+    out->bytes += bytes;
+    return out->data + out->bytes - bytes;
+}
+
+void *reader_take_rest(reader *in, size_t most, size_t *bytes, graft_error *error)
+{
+    enum { STEP = 1 << 16 };
+    buffer content = {0};
+    int64_t taken = STEP;
+    while (taken == STEP && content.bytes <= most) {
+        char *room = buffer_extend(&content, STEP, error);
+        taken = room ? reader_take_some(in, room, STEP, error) : -1;
+        content.bytes -= (size_t)(STEP - taken);
+    }
+    if (taken < 0 || content.bytes > most) {
+        if (taken >= 0)
+            error_set(error, GRAFT_INVALID, "%s: the file is over the limit of %s", in->path,
+                      bytes_phrase(most).chars);
+        free(content.data);
+        return NULL;
+    }
+    content.data[content.bytes] = '\0';
+    *bytes = content.bytes;
+    return content.data;
+}
+
 bool reader_finish(reader *in, graft_error *error)
 {
-    if (gzgetc(in->file) >= 0)
+    if (read_raw(in, &(char){0}, 1) > 0)
         return FAIL(error, GRAFT_INVALID,
                     "%s: the file goes on after the %" PRIu64 " bytes that its header describes",
                     in->path, in->position);
-    int code;
-    gzerror(in->file, &code);
-    return code == Z_OK || fail_short(in, 8, "the gzip checksum", error);
+    return status_of(in) == Z_OK || fail_short(in, 8, "the gzip checksum", error);
 }
 
 typedef struct replacement {
@@ -197,6 +267,12 @@ bool graft_file_check_output(const char *path, const char *const *sources, size_
     if (*out.scratch)
         unlink(out.scratch);
     return true;
+}
+
+bool path_ends_with(const char *path, const char *ending)
+{
+    return strlen(path) >= strlen(ending) &&
+           !find_name("", path + strlen(path) - strlen(ending), &ending, 1, sizeof ending, NULL);
 }
 
 char *path_beside(arena *memory, const char *file, const char *path)

@@ -92,27 +92,33 @@ bool npy_read(reader *in, const uint8_t *magic, graft_tensor *tensor, graft_erro
     return done;
 }
 
-bool graft_tensor_save(const graft_tensor *given, const char *path, graft_error *error)
+span npy_header(char *header, const graft_tensor *tensor)
 {
     static const char *const types[] = {[GRAFT_FLOAT32] = "<f4",
                                         [GRAFT_INT32] = "<i4",
                                         [GRAFT_UINT32] = "<u4",
                                         [GRAFT_UINT8] = "|u1"};
+    size_t length = (size_t)snprintf(
+        header, NPY_HEADER_BYTES,
+        "\x93NUMPY\x01...{'descr': '%s', 'fortran_order': False, 'shape': (", types[tensor->type]);
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        length += (size_t)snprintf(header + length, NPY_HEADER_BYTES - length, "%" PRId64 ", ",
+                                   tensor->shape.sizes[axis]);
+    size_t padded = (size_t)round_up((int64_t)length + 3, HEADER_ALIGNMENT);
+    snprintf(header + length, NPY_HEADER_BYTES - length, "%-*s\n", (int)(padded - length - 1),
+             ")}");
+    const uint8_t minor_and_length[] = {0, (uint8_t)(padded - 10), (uint8_t)((padded - 10) >> 8)};
+    memcpy(header + 7, minor_and_length, sizeof minor_and_length);
+    return (span){header, padded};
+}
+
+bool graft_tensor_save(const graft_tensor *given, const char *path, graft_error *error)
+{
     graft_tensor tensor;
     if (!tensor_accept(given, &tensor, error) ||
         (!path && !FAIL(error, GRAFT_INVALID, "there is no output path")))
         return false;
-    char header[6 * HEADER_ALIGNMENT];
-    size_t length = (size_t)snprintf(
-        header, sizeof header, "\x93NUMPY\x01...{'descr': '%s', 'fortran_order': False, 'shape': (",
-        types[tensor.type]);
-    for (int axis = 0; axis < tensor.shape.rank; axis++)
-        length += (size_t)snprintf(header + length, sizeof header - length, "%" PRId64 ", ",
-                                   tensor.shape.sizes[axis]);
-    size_t padded = (size_t)round_up((int64_t)length + 3, HEADER_ALIGNMENT);
-    snprintf(header + length, sizeof header - length, "%-*s\n", (int)(padded - length - 1), ")}");
-    const uint8_t minor_and_length[] = {0, (uint8_t)(padded - 10), (uint8_t)((padded - 10) >> 8)};
-    memcpy(header + 7, minor_and_length, sizeof minor_and_length);
-    const span parts[] = {{header, padded}, {tensor.values, tensor_bytes(&tensor)}};
+    char header[NPY_HEADER_BYTES];
+    const span parts[] = {npy_header(header, &tensor), {tensor.values, tensor_bytes(&tensor)}};
     return file_replace(path, parts, LENGTH(parts), true, error);
 }

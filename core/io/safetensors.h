@@ -20,12 +20,7 @@ void safetensors_close(safetensors *file);
 bool safetensors_take(const safetensors *file, const char *name, graft_shape shape, graft_type type,
                       void *values, graft_error *error);
 
-typedef struct named_tensor {
-    const char *name;
-    graft_tensor
-        tensor; /* float32, or an int32 scalar, which is saved as int64 as PyTorch's counters are */
-} named_tensor;
-
+/* int32 is saved as int64, as PyTorch's counters are. */
 bool safetensors_save(const char *path, const named_tensor *tensors, size_t count, json_t *metadata,
                       graft_error *error);
 

@@ -115,32 +115,30 @@ int64_t tensor_find_nonfinite(const graft_tensor *tensor)
     return -1;
 }
 
-static const struct {
-    const char *magic;
-    size_t length;
-    bool (*read)(reader *in, const uint8_t *magic, graft_tensor *tensor, graft_error *error);
-} formats[] = {{"\0\0", 2, idx_read}, {"\x93NUM", 4, npy_read}};
+typedef bool format_reader(reader *in, const uint8_t *magic, graft_tensor *tensor,
+                           graft_error *error);
 
-static bool read_any(reader *in, graft_tensor *tensor, graft_error *error)
+static format_reader *find_reader(const uint8_t *magic)
 {
+    return !memcmp(magic, "\0\0", 2) ? idx_read : !memcmp(magic, "\x93NUM", 4) ? npy_read : NULL;
+}
+
+bool tensor_recognise(const uint8_t *magic)
+{
+    return find_reader(magic);
+}
+
+bool tensor_read(reader *in, graft_tensor *tensor, graft_error *error)
+{
+    *tensor = (graft_tensor){0};
     uint8_t magic[MAGIC_BYTES];
     if (!reader_take(in, magic, sizeof magic, "its header", error))
         return false;
-    for (size_t i = 0; i < LENGTH(formats); i++)
-        if (!memcmp(magic, formats[i].magic, formats[i].length))
-            return formats[i].read(in, magic, tensor, error) && reader_finish(in, error);
-    return FAIL(error, GRAFT_INVALID, "%s: not an IDX or .npy file", in->path);
-}
-
-bool tensor_load(const char *path, graft_tensor *tensor, graft_error *error)
-{
-    *tensor = (graft_tensor){0};
-    reader in;
-    bool done = reader_open(&in, path, error) && read_any(&in, tensor, error);
-    reader_close(&in);
-    if (!done) {
-        free((void *)tensor->values);
-        tensor->values = NULL;
-    }
-    return done;
+    if (!find_reader(magic))
+        return FAIL(error, GRAFT_INVALID, "%s: not an IDX or .npy file", in->path);
+    if (find_reader(magic)(in, magic, tensor, error) && reader_finish(in, error))
+        return true;
+    free((void *)tensor->values);
+    tensor->values = NULL;
+    return false;
 }

@@ -21,17 +21,37 @@ bool numbers_convert(number_format format, const void *from, int64_t count, void
 bool numbers_read(reader *in, number_format format, graft_tensor *tensor, graft_error *error);
 
 size_t tensor_bytes(const graft_tensor *tensor);
+/* Element `index`, whatever the type. */
+static inline double tensor_at(const graft_tensor *tensor, int64_t index)
+{
+    switch (tensor->type) {
+    case GRAFT_UINT8: return ((const uint8_t *)tensor->values)[index];
+    case GRAFT_INT32: return ((const int32_t *)tensor->values)[index];
+    case GRAFT_UINT32: return ((const uint32_t *)tensor->values)[index];
+    default: return (double)((const float *)tensor->values)[index];
+    }
+}
 /* Gives the default type to a tensor from the user, and checks it. */
 bool tensor_accept(const graft_tensor *given, graft_tensor *accepted, graft_error *error);
 /* The index of the first value that is NaN or infinite, or -1. */
 int64_t tensor_find_nonfinite(const graft_tensor *tensor);
 
-/* Tells the format from the first bytes. The values are for free(). */
-bool tensor_load(const char *path, graft_tensor *tensor, graft_error *error);
+/* Whether a file that begins so is IDX or .npy. */
+bool tensor_recognise(const uint8_t *magic);
+/* Reads either. The values are for free(). */
+bool tensor_read(reader *in, graft_tensor *tensor, graft_error *error);
 
 /* Each reader starts after the file's first four bytes. */
-enum { MAGIC_BYTES = 4 };
 bool idx_read(reader *in, const uint8_t *magic, graft_tensor *tensor, graft_error *error);
 bool npy_read(reader *in, const uint8_t *magic, graft_tensor *tensor, graft_error *error);
+
+enum { NPY_HEADER_BYTES = 384 };
+/* Fills `header` with what goes before the values in a .npy file. */
+span npy_header(char *header, const graft_tensor *tensor);
+
+typedef struct named_tensor {
+    const char *name;
+    graft_tensor tensor;
+} named_tensor;
 
 #endif

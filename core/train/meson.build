@@ -1,7 +1,7 @@
 core_sources += files(
   'bench.c',
   'ceilings.c',
-  'data.c',
+  'fit.c',
   'job.c',
   'predictor.c',
   'train.c',

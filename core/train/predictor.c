@@ -29,7 +29,7 @@ struct predictor {
 static request make_request(const graft_data *data)
 {
     int64_t most =
-        max64(1, min64(LARGEST_BATCH, LARGEST_BATCH_VALUES / column_width(&data->inputs)));
+        max64(1, min64(LARGEST_BATCH, LARGEST_BATCH_VALUES / sample_width(&data->inputs.tensor)));
     return (request){(int32_t)min64(data_count(data), most), {[INPUTS] = data->inputs.tensor.type}};
 }
 
@@ -160,9 +160,9 @@ static void score(const graft_model_info *info, const graft_data *data, const fl
     for (int64_t row = 0; row < data_count(data); row++) {
         loss += (double)losses[row];
         if (classes)
-            right += labels[row] == column_integer(&data->targets, row);
+            right += labels[row] == (int64_t)tensor_at(&data->targets.tensor, row);
         if (classes && confusion)
-            confusion[column_integer(&data->targets, row) * classes +
+            confusion[(int64_t)tensor_at(&data->targets.tensor, row) * classes +
                       max64(0, min64(labels[row], classes - 1))]++;
     }
     double count = (double)data_count(data);

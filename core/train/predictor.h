@@ -2,7 +2,7 @@
 #ifndef TRAIN_PREDICTOR_H
 #define TRAIN_PREDICTOR_H
 
-#include "train/data.h"
+#include "train/fit.h"
 
 typedef struct predictor predictor;
 

@@ -117,12 +117,12 @@ static bool create(trainer *run, graft_array **array, graft_type type, graft_sha
     return *array;
 }
 
-static bool upload_column(trainer *run, graft_array **array, const column *values,
+static bool upload_column(trainer *run, graft_array **array, const data_part *values,
                           graft_error *error)
 {
     return create(run, array, values->tensor.type,
-                  GRAFT_SHAPE(data_count(run->data), column_width(values)), values->tensor.values,
-                  error) ||
+                  GRAFT_SHAPE(data_count(run->data), sample_width(&values->tensor)),
+                  values->tensor.values, error) ||
            FAIL_AT(error, "%s", values->name);
 }
 

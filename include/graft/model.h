@@ -31,6 +31,9 @@ typedef struct graft_model_info {
     graft_shape input, output;        /* of one sample */
     double input_offset, input_range; /* the model sees (x - offset) / range */
     bool classifies;
+    graft_columns columns; /* the inputs, if they came from a table */
+    graft_columns targets; /* likewise; the categories of the first are the classes */
+    bool resizes;          /* pictures are resized to the input shape */
     int64_t parameters;
     size_t layer_count;
     const graft_layer_info *layer_infos;

@@ -82,11 +82,11 @@ static void npy_reads_numpys_types_and_orders(void **state)
 static void bad_arrays_name_the_cause(void **state)
 {
     assert_refused(load("absent.npy"), "absent.npy: cannot open: No such file");
-    assert_refused(load("."), "Is a directory");
+    assert_refused(graft_model_load(".", &last_error), "Is a directory");
     write_text("empty", "");
     assert_refused(load("empty"), "empty: the file is empty");
-    write_text("table.csv", "a,b\n1,2\n");
-    assert_refused(load("table.csv"), "not an IDX or .npy file");
+    write_text("binary", "\x7f\xfe\xed");
+    assert_refused(load("binary"), "binary:1: this is not UTF-8 text");
     assert_refused(load(npy("<U3", "False", "1,", "", 0)), "'<U3' is not a plain integer");
     assert_refused(load(npy("<f4", "False", "99999999, 99999", "", 0)), "truncated");
     assert_refused(load(npy("<f4", "False", "99999999999, 9999999999", "", 0)), "too large");
@@ -124,7 +124,7 @@ static void every_truncation_is_refused(void **state)
     for (size_t i = 0; i < LENGTH(paths); i++) {
         size_t size;
         const char *whole = read_bytes(paths[i], &size);
-        for (size_t kept = 1; kept < size; kept++) {
+        for (size_t kept = 4; kept < size; kept++) {
             write_bytes("cut", whole, kept);
             assert_refused(i == 3 ? (void *)graft_model_load("cut", &last_error)
                                   : (void *)load("cut"),

@@ -1,0 +1,56 @@
+/* Delimited text as records of cells, through libcsv. */
+#ifndef IO_CSV_H
+#define IO_CSV_H
+
+#include "io/file.h"
+
+#include <csv.h>
+#include <iconv.h>
+
+enum { LONGEST_RECORD = 4 << 20 };
+
+/* Without quotes or surrounding blanks, and followed by a zero byte. */
+typedef struct csv_cell {
+    const char *chars;
+    size_t length;
+} csv_cell;
+
+typedef struct csv_record {
+    int64_t line; /* where it begins, from 1 */
+    int count;
+    int filled; /* the count without the empty cells at its end; never 0 */
+    const csv_cell *cells;
+} csv_record;
+
+/* The record lives for the call. Returning false ends the scan. */
+typedef bool csv_visitor(void *user, const csv_record *record);
+
+typedef struct csv_file {
+    reader *in;
+    const char *encoding;
+    iconv_t decoder;
+    buffer undecoded;
+    buffer block; /* UTF-8: at first the file's head */
+    bool ended;
+
+    struct csv_parser parser;
+    buffer chars, cells;
+    int64_t line, empty_rows;
+    bool after_return, stopped;
+    csv_visitor *visit;
+    void *user;
+    graft_error *error;
+} csv_file;
+
+/* Reads the head of the file. `encoding` is an iconv name, or NULL for UTF-8. Later failures go to
+ * `error` too. Close it even after a failure. */
+bool csv_open(csv_file *file, reader *in, const char *encoding, graft_error *error);
+void csv_close(csv_file *file);
+/* Visits the records of the head, forgiving wrong quotes. It may be repeated. */
+void csv_scan_head(csv_file *file, char separator, csv_visitor *visit, void *user);
+/* Visits every record, once. False if the visitor stopped it or the file is bad. */
+bool csv_scan(csv_file *file, char separator, csv_visitor *visit, void *user);
+
+bool encoding_check(const char *encoding, graft_error *error);
+
+#endif
