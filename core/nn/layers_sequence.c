@@ -34,7 +34,7 @@ static graft_node *hide_future(graft_node *scores)
         return NULL;
     graft_node *future = graft_less(node_positions(scores->graph, scores->shape, 2),
                                     node_positions(scores->graph, scores->shape, 3));
-    return graft_select(future, node_like(scores, -(double)INFINITY), scores);
+    return graft_select(future, node_like(scores, -1e30), scores);
 }
 
 static graft_node *attention(network *net, const call *layer, graft_node *x)

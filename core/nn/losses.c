@@ -198,14 +198,16 @@ static bool targets_fit(const graft_node *outputs, const graft_node *targets)
                       shape_phrase(outputs->shape).chars);
 }
 
-/* Only the device sees these classes, so one that is out of range makes the loss NaN. */
+/* Only the device sees these classes, so one that is out of range makes the loss NaN, and
+ * its gradient too. */
 static graft_node *unless_strange(graft_node *each, graft_node *classes, int64_t count)
 {
     graft_node *numbers = graft_cast(classes, GRAFT_UINT32);
     graft_node *known = graft_less(numbers, node_like(numbers, (double)max64(count, 2)));
     graft_node *marks = graft_select(known, graft_constant(each->graph, GRAFT_FLOAT32, 0),
                                      graft_constant(each->graph, GRAFT_FLOAT32, (double)NAN));
-    return graft_add(each, graft_reduce(marks, GRAFT_REDUCE_SUM, ACROSS_OUTPUTS));
+    return graft_multiply(each,
+                          graft_shift(graft_reduce(marks, GRAFT_REDUCE_SUM, ACROSS_OUTPUTS), 1));
 }
 
 graft_node *graft_loss(const char *loss, graft_node *outputs, graft_node *targets)
