@@ -7,11 +7,6 @@
 
 static const double ROUNDING = 0x1p-24;
 
-static graft_node *absolute(graft_node *x)
-{
-    return graft_apply(GRAFT_OP_MAXIMUM, x, graft_scale(x, -1), NULL);
-}
-
 static graft_node *plus(graft_node *a, graft_node *b)
 {
     return a && b ? graft_add(a, b) : a ? a : b;
@@ -19,7 +14,7 @@ static graft_node *plus(graft_node *a, graft_node *b)
 
 static graft_node *times(graft_node *bound, graft_node *factor)
 {
-    return bound ? graft_multiply(bound, absolute(factor)) : NULL;
+    return bound ? graft_multiply(bound, graft_abs(factor)) : NULL;
 }
 
 static graft_node *or_zero(graft_node *bound, const graft_node *like)
@@ -30,7 +25,7 @@ static graft_node *or_zero(graft_node *bound, const graft_node *like)
 /* A few roundings of this size, or a flush to zero. */
 static graft_node *roundings(graft_node *size, double count)
 {
-    return graft_shift(graft_scale(absolute(size), count * ROUNDING), (double)FLT_MIN);
+    return graft_shift(graft_scale(graft_abs(size), count * ROUNDING), (double)FLT_MIN);
 }
 
 /* The same operation on other operands. */
@@ -44,7 +39,8 @@ static graft_node *again(const graft_node *node, graft_node *first, graft_node *
 }
 
 /* Each operation may be off by what Vulkan and OpenCL allow it (2.5 units in the last place for a
- * quotient, 3 for a root or a logarithm, 5 for tanh), and the reference by half a unit more. */
+ * quotient, 3 for a root or a logarithm, 4 for sin, 5 for tanh), and the reference by half a unit
+ * more. */
 static graft_node *scalar_bound(graft_node *node, graft_node *const *errors)
 {
     graft_node *a = node->inputs[0];
@@ -54,7 +50,7 @@ static graft_node *scalar_bound(graft_node *node, graft_node *const *errors)
     case GRAFT_OP_SUBTRACT:
         return plus(plus(errors[0], errors[1]), plus(roundings(a, 2), roundings(b, 2)));
     case GRAFT_OP_MULTIPLY:
-        return plus(plus(times(errors[0], plus(absolute(b), errors[1])), times(errors[1], a)),
+        return plus(plus(times(errors[0], plus(graft_abs(b), errors[1])), times(errors[1], a)),
                     roundings(node, 2));
     case GRAFT_OP_DIVIDE:
         return plus(
@@ -68,7 +64,18 @@ static graft_node *scalar_bound(graft_node *node, graft_node *const *errors)
     case GRAFT_OP_EXPM1: return plus(times(errors[0], graft_exp(a)), roundings(node, 7));
     case GRAFT_OP_LOG:
         return plus(times(errors[0], graft_divide(node_like(a, 1), a)), roundings(node, 7));
+    case GRAFT_OP_LOG1P:
+        return plus(times(errors[0], graft_divide(node_like(a, 1), graft_shift(a, 1))),
+                    roundings(node, 7));
+    case GRAFT_OP_SIN:
+    case GRAFT_OP_COS: return plus(errors[0], roundings(node, 9));
+    case GRAFT_OP_ERF: return plus(graft_scale(errors[0], M_2_SQRTPI), roundings(node, 11));
+    case GRAFT_OP_ATAN:
     case GRAFT_OP_TANH: return plus(errors[0], roundings(node, 11));
+    case GRAFT_OP_FLOOR:
+        return errors[0] ? graft_subtract(graft_floor(graft_add(a, errors[0])),
+                                          graft_floor(graft_subtract(a, errors[0])))
+                         : NULL;
     case GRAFT_OP_CAST: return errors[0];
     default: return plus(errors[0], errors[1]);
     }
@@ -82,14 +89,15 @@ static graft_node *choice_bound(graft_node *node, graft_node *const *errors)
         graft_node *slack = plus(errors[0], errors[1]);
         if (!slack || in[0]->type != GRAFT_FLOAT32)
             return slack;
-        return graft_cast(graft_less(absolute(graft_subtract(in[0], in[1])), slack), GRAFT_FLOAT32);
+        return graft_cast(graft_less(graft_abs(graft_subtract(in[0], in[1])), slack),
+                          GRAFT_FLOAT32);
     }
     graft_node *chosen = errors[1] || errors[2] ? graft_select(in[0], or_zero(errors[1], node),
                                                                or_zero(errors[2], node))
                                                 : NULL;
     graft_node *gap =
         graft_subtract(graft_cast(in[1], GRAFT_FLOAT32), graft_cast(in[2], GRAFT_FLOAT32));
-    return plus(chosen, times(errors[0], plus(absolute(gap), plus(errors[1], errors[2]))));
+    return plus(chosen, times(errors[0], plus(graft_abs(gap), plus(errors[1], errors[2]))));
 }
 
 static double terms_summed(const graft_node *node)
@@ -122,8 +130,8 @@ static graft_node *command_bound(const trial *test, graft_node *node, graft_node
         return again(&largest, errors[0], NULL);
     }
     bool product = node->input_count == 2 && opcode != GRAFT_COMMAND_MAX_POOL_GRADIENT;
-    graft_node *a = absolute(node->inputs[0]);
-    graft_node *b = product ? absolute(node->inputs[1]) : node->inputs[1];
+    graft_node *a = graft_abs(node->inputs[0]);
+    graft_node *b = product ? graft_abs(node->inputs[1]) : node->inputs[1];
     double terms = terms_summed(node);
     double operands = product && test->rounds_operands ? 2 * 0x1p-8 : 0;
     graft_node *slack =
@@ -135,6 +143,8 @@ static graft_node *command_bound(const trial *test, graft_node *node, graft_node
 
 static graft_node *bound_for(trial *test, graft_node *node)
 {
+    if (node->attributes.loop)
+        return node->type == GRAFT_FLOAT32 ? error_bound(test, unrolled(test, node)) : NULL;
     graft_node *errors[GRAFT_MAX_TERM_INPUTS] = {0};
     for (int i = 0; i < node->input_count; i++)
         errors[i] = error_bound(test, node->inputs[i]);

@@ -61,7 +61,7 @@ static graft_node *as_column(graft_node *x)
 static void extremes(trial *test, const int *settings)
 {
     graft_node *x = extreme_floats(test);
-    expect_ops(test, GRAFT_OP_EXP, GRAFT_OP_TANH, x, NULL);
+    expect_ops(test, GRAFT_OP_EXP, GRAFT_OP_FLOOR, x, NULL);
     expect_ops(test, GRAFT_OP_ADD, GRAFT_OP_MULTIPLY, x, as_column(x));
     expect_ops(test, GRAFT_OP_MINIMUM, GRAFT_OP_MAXIMUM, x, as_column(x));
     expect_ops(test, GRAFT_OP_LESS, GRAFT_OP_EQUAL, x, as_column(x));
@@ -260,6 +260,12 @@ const conform_case elementwise_cases[] = {
     {"map/expm1", function, {GRAFT_OP_EXPM1, -60, 7}},
     {"map/log", function, {GRAFT_OP_LOG, -120, 120}},
     {"map/tanh", function, {GRAFT_OP_TANH, -60, 7}},
+    {"map/log1p", function, {GRAFT_OP_LOG1P, -60, 120}},
+    {"map/erf", function, {GRAFT_OP_ERF, -20, 4}},
+    {"map/sin", function, {GRAFT_OP_SIN, -20, 127}},
+    {"map/cos", function, {GRAFT_OP_COS, -10, 40}},
+    {"map/atan", function, {GRAFT_OP_ATAN, -30, 30}},
+    {"map/floor", function, {GRAFT_OP_FLOOR, -4, 34}},
     {"map/extremes", extremes},
     {"map/saturation", saturation},
     {"map/int32", integers, {GRAFT_INT32}},

@@ -1,7 +1,7 @@
 /* Commands together: gradients, fusion, and random graphs. */
 #include "conformance/suite.h"
 
-static void expect_gradients(trial *test, graft_node *y, size_t count, graft_node *const *sources)
+void expect_gradients(trial *test, graft_node *y, size_t count, graft_node *const *sources)
 {
     graft_node **gradients = ARENA_NEW(test->memory, graft_node *, count);
     expect(test, "the value", y, GRAFT_ROW_MAJOR);
@@ -51,6 +51,32 @@ static void rearranging(trial *test, const int *settings)
     y = graft_reshape(graft_transpose(y, 0, 1), GRAFT_SHAPE(25));
     expect_gradients(
         test, graft_divide(y, graft_sqrt(graft_reduce(graft_exp(y), GRAFT_REDUCE_SUM, 1))), 1, &x);
+}
+
+/* settings: the table's rows. */
+static void embedding(trial *test, const int *settings)
+{
+    graft_node *table = uniform(test, GRAFT_SHAPE(settings[0], 6), GRAFT_ROW_MAJOR);
+    int32_t indices[13];
+    for (size_t i = 0; i < LENGTH(indices); i++)
+        indices[i] = i % 3 ? settings[0] - 2 : (int32_t)trial_random(test, 0) % (settings[0] + 9);
+    graft_node *rows =
+        given(test, GRAFT_INT32, GRAFT_SHAPE(LENGTH(indices), 1), GRAFT_ROW_MAJOR, indices);
+    expect_gradients(test, graft_gather(table, 0, rows), 1, &table);
+}
+
+static void joining(trial *test, const int *settings)
+{
+    graft_node *x = uniform(test, GRAFT_SHAPE(2, 4, 5, 6), GRAFT_CHANNELS_LAST);
+    graft_node *filters = uniform(test, GRAFT_SHAPE(4, 2, 3, 2), GRAFT_OUTPUTS_LAST);
+    graft_node *spread = graft_deconv(
+        x, filters,
+        &(graft_window_params){.stride = {2, 1}, .pad = {1, 0}, .groups = 2, .output_pad = {1, 0}});
+    graft_node *pooled = graft_avg_pool(
+        spread, &(graft_window_params){{3, 2}, {2, 2}, {1, 0}, .ceil = true, .without_pad = true});
+    graft_node *parts[] = {pooled, graft_pad(x, 2, 1, 0, 0.5)};
+    expect_gradients(test, graft_permute(graft_concat(2, parts, 3), (int[]){2, 0, 3, 1}), 2,
+                     (graft_node *[]){x, filters});
 }
 
 enum { POOL_SIZE = 24 };
@@ -170,6 +196,9 @@ const conform_case graph_cases[] = {
     {"gradients/perceptron", perceptron, {32, 200, 100, 10}},
     {"gradients/large-batch", perceptron, {1001, 13, 37, 3}},
     {"gradients/rearranging", rearranging},
+    {"gradients/small-table", embedding, {20}},
+    {"gradients/large-table", embedding, {300}},
+    {"gradients/joining", joining},
     {"fusion/perceptron", perceptron, {7, 13, 20, 5}, run_fused_and_unfused},
     {"fusion/convolutional", convolutional, {0}, run_fused_and_unfused},
     {"fusion/random", random_graph, {8}, run_fused_and_unfused},

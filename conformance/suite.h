@@ -50,7 +50,7 @@ typedef struct conform_case {
 
 /* Each ends with an empty row. */
 extern const conform_case storage_cases[], elementwise_cases[], product_cases[], limit_cases[],
-    graph_cases[], program_cases[];
+    graph_cases[], loop_cases[], program_cases[];
 
 /* Building */
 
@@ -64,7 +64,11 @@ graft_node *random_words(trial *test, graft_type type, graft_shape shape);
 void expect(trial *test, const char *name, graft_node *node, graft_layout layout);
 /* Exactly these values. If all of a case's outputs are known, the reference does not run. */
 void expect_known(trial *test, const char *name, graft_node *node, const void *values);
+/* y, and the gradients of a randomly weighted sum of it. */
+void expect_gradients(trial *test, graft_node *y, size_t count, graft_node *const *sources);
 graft_node *error_bound(trial *test, graft_node *node);
+/* A scan's last state or history, computed without a scan. */
+graft_node *unrolled(trial *test, graft_node *result);
 
 /* Running */
 

@@ -11,6 +11,17 @@ FUNCTION bool is_nan(float x)
     return (FLOAT_BITS(x) & 0x7fffffffu) > 0x7f800000u;
 }
 
+FUNCTION float magnitude_of(float x)
+{
+    return BITS_FLOAT(FLOAT_BITS(x) & 0x7fffffffu);
+}
+
+/* `size` must not be negative. */
+FUNCTION float with_sign_of(float size, float x)
+{
+    return BITS_FLOAT(FLOAT_BITS(size) | (FLOAT_BITS(x) & 0x80000000u));
+}
+
 FUNCTION float maximum(float a, float b)
 {
     float larger = a > b ? a : b;
@@ -115,11 +126,8 @@ FUNCTION float exponential_minus_one(float x)
 
 FUNCTION float hyperbolic_tangent(float x)
 {
-    uint sign_bit = FLOAT_BITS(x) & 0x80000000u;
-    float grown =
-        exponential_minus_one(2.0f * clamp_float(BITS_FLOAT(FLOAT_BITS(x) ^ sign_bit), 0.0f, 9.5f));
-    float magnitude = grown > 1e8f ? 1.0f : grown / (grown + 2.0f);
-    return is_nan(x) ? x : BITS_FLOAT(FLOAT_BITS(magnitude) | sign_bit);
+    float grown = exponential_minus_one(2.0f * clamp_float(magnitude_of(x), 0.0f, 9.5f));
+    return is_nan(x) ? x : with_sign_of(grown > 1e8f ? 1.0f : grown / (grown + 2.0f), x);
 }
 
 /* x = 2^octave * m with m within a factor of sqrt 2 of 1, and log m = 2 atanh((m - 1) / (m + 1)).
@@ -139,6 +147,123 @@ FUNCTION float logarithm(float x)
     result = bits == 0x7f800000u ? x : result;
     result = bits > 0x7f800000u ? FLOAT_NAN : result;
     return (bits & 0x7f800000u) == 0u ? -FLOAT_INFINITY : result;
+}
+
+/* 1 + x rounds; the quotient puts back what that lost. */
+FUNCTION float logarithm_of_one_plus(float x)
+{
+    PRECISE float sum = clamp_float(x, -2.0f, 1e30f) + 1.0f;
+    PRECISE float kept = sum - 1.0f;
+    PRECISE float lost = clamp_float(x, -2.0f, 1e30f) - kept;
+    float result = logarithm(x > 1e30f ? x : sum) + lost / (sum > 0.0f ? sum : 1.0f);
+    return is_nan(x) || magnitude_of(x) < 2e-8f ? x : result;
+}
+
+/* Chebyshev interpolants: of erf(x) / x in x squared up to 1, and of log erfc(x) from 1 to 4. */
+FUNCTION float error_function(float x)
+{
+    float size = clamp_float(magnitude_of(x), 0.0f, 4.0f);
+    float square = size * size;
+    float near_zero = 7.87587508e-5f;
+    near_zero = near_zero * square - 8.01686429e-4f;
+    near_zero = near_zero * square + 5.18908742e-3f;
+    near_zero = near_zero * square - 2.6854212e-2f;
+    near_zero = near_zero * square + 0.112835947f;
+    near_zero = near_zero * square - 0.376126267f;
+    near_zero = near_zero * square + 0.12837917f;
+    float past = size - 1.0f;
+    float tail = 1.63715145e-6f;
+    tail = tail * past - 3.29608318e-5f;
+    tail = tail * past + 3.20239568e-4f;
+    tail = tail * past - 2.05430096e-3f;
+    tail = tail * past + 1.0077808e-2f;
+    tail = tail * past - 4.15757404e-2f;
+    tail = tail * past - 0.843104742f;
+    tail = tail * past - 2.6389677f;
+    tail = tail * past - 1.84960551f;
+    float far_out = 1.0f - exponential(tail);
+    return is_nan(x) ? x : with_sign_of(size < 1.0f ? near_zero * size + size : far_out, x);
+}
+
+/* A Chebyshev interpolant of atan(x) / x in x squared; past 1, the angle is taken from the other
+ * axis. */
+FUNCTION float arc_tangent(float x)
+{
+    float size = clamp_float(magnitude_of(x), 0.0f, 1e30f);
+    float slope = size > 1.0f ? 1.0f / size : size;
+    float square = slope * slope;
+    float series = -1.70117009e-3f;
+    series = series * square + 1.04876494e-2f;
+    series = series * square - 3.03518651e-2f;
+    series = series * square + 5.70895563e-2f;
+    series = series * square - 8.349725e-2f;
+    series = series * square + 0.109323415f;
+    series = series * square - 0.142600161f;
+    series = series * square + 0.199980753f;
+    series = series * square - 0.333332763f;
+    float angle = series * square * slope + slope;
+    return is_nan(x) ? x : with_sign_of(size > 1.0f ? 1.57079633f - angle : angle, x);
+}
+
+/* 32 bits of 2 / pi, from `place` bits after the start of a leading word of zeros. */
+FUNCTION uint bits_of_two_over_pi(uint place)
+{
+    uint upper = 0u;
+    uint lower = 0xa2f9836eu;
+#define NEXT_WORD(start, word)                                                                     \
+    upper = place >= (start) ? lower : upper;                                                      \
+    lower = place >= (start) ? (word) : lower
+    NEXT_WORD(32u, 0x4e441529u);
+    NEXT_WORD(64u, 0xfc2757d1u);
+    NEXT_WORD(96u, 0xf534ddc0u);
+    NEXT_WORD(128u, 0xdb629599u);
+    NEXT_WORD(160u, 0x3c439041u);
+    NEXT_WORD(192u, 0xfe5163abu);
+    return upper << (place & 31u) | lower >> 1 >> (31u - (place & 31u));
+}
+
+/* sin(|x| + quarters * pi / 2). Payne and Hanek's reduction gives |x| in 64 bits of a turn, exactly
+ * enough for every float. */
+FUNCTION float turned_sine(float x, uint quarters)
+{
+    uint bits = FLOAT_BITS(x) & 0x7fffffffu;
+    uint mantissa = (bits & 0x7fffffu) | 0x800000u;
+    uint place = (bits >> 23) - 120u;
+    uint middle = bits_of_two_over_pi(place + 32u);
+    uint product = mantissa * middle;
+    uint low = product + MULTIPLY_HIGH(mantissa, bits_of_two_over_pi(place + 64u));
+    uint high = mantissa * bits_of_two_over_pi(place) + MULTIPLY_HIGH(mantissa, middle) +
+                (low < product ? 1u : 0u);
+    float rest = TO_FLOAT(TO_INT(high << 2 | low >> 30)) +
+                 TO_FLOAT(TO_INT(low & 0x3fffffffu)) * 9.31322575e-10f;
+    bool small = bits < 0x3f490000u;
+    float angle = small ? BITS_FLOAT(bits) : rest * 3.65729520e-10f;
+    uint quadrant = quarters + (small ? 0u : (high + 0x20000000u) >> 30);
+    float square = angle * angle;
+    float odd = 1.0f / 362880.0f;
+    odd = odd * square - 1.0f / 5040.0f;
+    odd = odd * square + 1.0f / 120.0f;
+    odd = odd * square - 1.0f / 6.0f;
+    odd = odd * square * angle + angle;
+    float even = -1.0f / 3628800.0f;
+    even = even * square + 1.0f / 40320.0f;
+    even = even * square - 1.0f / 720.0f;
+    even = even * square + 1.0f / 24.0f;
+    even = even * square - 0.5f;
+    even = even * square + 1.0f;
+    uint result = FLOAT_BITS((quadrant & 1u) == 0u ? odd : even) ^ (quadrant & 2u) << 30;
+    return BITS_FLOAT(bits >= 0x7f800000u ? 0x7fc00000u : result);
+}
+
+FUNCTION float sine(float x)
+{
+    return turned_sine(x, FLOAT_BITS(x) >> 31 << 1);
+}
+
+FUNCTION float round_down(float x)
+{
+    float whole = TO_FLOAT(TO_INT(clamp_float(x, -8388608.0f, 8388608.0f)));
+    return (FLOAT_BITS(x) & 0x7fffffffu) >= 0x4b000000u ? x : whole > x ? whole - 1.0f : whole;
 }
 
 /* Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), as macros, so that vectors can use them too.

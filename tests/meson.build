@@ -43,6 +43,7 @@ foreach name, suite : {
     suite: suite, priority: suite == 'plain' ? 2 : 0, kwargs: settings)
 endforeach
 subdir('layers')
+subdir('onnx')
 subdir('train')
 test('planning', executable('test_planning', 'test_planning.c', '../core/plugin/planner.c',
     dependencies: [support, common]), suite: 'all', kwargs: settings)

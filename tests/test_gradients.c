@@ -26,6 +26,40 @@ static graft_node *second_order_conv(graft_node *a, graft_node *b, bool of_filte
                        of_filters ? filters : x);
 }
 
+static void recurrent_step(void *weights, graft_node *const *states, graft_node *const *items,
+                           graft_node **next)
+{
+    graft_node *scaled = graft_multiply(states[1], graft_slice(weights, 0, 0, 1, 1));
+    next[0] = graft_tanh(graft_add(graft_matmul(states[0], weights), graft_add(items[0], scaled)));
+    next[1] = graft_multiply(states[0], items[0]);
+}
+
+static graft_node *recurrence(graft_node *a, graft_node *b, bool reverse)
+{
+    graft_node *initial[2];
+    graft_node *weights = graft_slice(graft_slice(b, 0, 0, 3, 1), 1, 0, 3, 1);
+    graft_split(graft_slice(b, 1, 3, 6, 1), 0, 2, NULL, initial);
+    graft_node *items = graft_reshape(a, GRAFT_SHAPE(4, 2, 3));
+    graft_node *last[2];
+    graft_node *history[2];
+    graft_scan(&(graft_scan_params){2, 1, initial, &items, 0, reverse, recurrent_step, weights},
+               last, history);
+    return graft_add(history[0], last[1]);
+}
+
+static graft_node *sum_of(graft_node *x, size_t count,
+                          graft_node *(*const *functions)(graft_node *))
+{
+    graft_node *sum = functions[0](x);
+    for (size_t i = 1; i < count; i++)
+        sum = graft_add(sum, graft_scale(functions[i](x), 1 / (1 + (double)i)));
+    return sum;
+}
+
+static graft_node *(*const functions[])(graft_node *) = {
+    graft_abs,  graft_log1p, graft_erf,  graft_sin,  graft_cos,   graft_tan,  graft_asin,
+    graft_acos, graft_atan,  graft_sinh, graft_cosh, graft_asinh, graft_atanh};
+
 /* Formulas of two 4 x 6 arrays; NULL after the last. */
 static graft_node *formula(int which, graft_graph *graph, graft_node *a, graft_node *b)
 {
@@ -61,6 +95,32 @@ static graft_node *formula(int which, graft_graph *graph, graft_node *a, graft_n
             &(graft_window_params){.size = {3, 2}, .stride = {2, 1}, .pad = {1, 0}, .ceil = true});
     case 15: return second_order_conv(a, b, false);
     case 16: return second_order_conv(a, b, true);
+    case 17:
+        return graft_add(sum_of(graft_scale(a, 0.7), LENGTH(functions), functions),
+                         graft_acosh(graft_shift(b, 2.5)));
+    case 18:
+        return graft_add(graft_pow(graft_shift(a, 2), b),
+                         graft_pow(a, graft_constant(graph, GRAFT_FLOAT32, 3)));
+    case 19:
+        return graft_concat(5, (graft_node *[]){a, graft_pad(b, 1, 2, 1, 7), b, a, graft_exp(a)},
+                            1);
+    case 20:
+        return graft_deconv(
+            shaped(a, 1, 4, 2, 3), shaped(b, 4, 1, 3, 2),
+            &(graft_window_params){
+                .stride = {2, 1}, .pad = {1, 0}, .groups = 2, .output_pad = {1, 0}});
+    case 21:
+        return graft_avg_pool(
+            graft_permute(shaped(graft_multiply(a, b), 3, 1, 2, 4), (int[]){1, 2, 3, 0}),
+            &(graft_window_params){{3, 2}, {2, 2}, {1, 0}, .ceil = true});
+    case 22:
+    case 23:
+        return graft_gather(graft_pad(graft_multiply(a, b), 0, 0, which == 22 ? 0 : 300, 0), 0,
+                            graft_apply(GRAFT_OP_AND, graft_range(graph, GRAFT_SHAPE(11, 1)),
+                                        graft_constant(graph, GRAFT_INT32, 2), NULL));
+    case 24: return recurrence(a, b, false);
+    case 25: return recurrence(a, b, true);
+    case 26: return graft_scale(gradient_of(recurrence(a, b, false), b), 0.25);
     default: return NULL;
     }
 }
@@ -112,7 +172,49 @@ static void every_operation_matches_its_differences(void **state)
                     (double)gradient[i], slope);
         }
     }
-    assert_int_equal(which, 17);
+    assert_int_equal(which, 27);
+    graft_device_free(device);
+}
+
+/* The composed functions against libm, over their whole range. */
+static void functions_match_libm(void **state)
+{
+    static const struct {
+        graft_node *(*graph)(graft_node *);
+        double (*host)(double);
+    } pairs[] = {{graft_abs, fabs},    {graft_ceil, ceil},  {graft_round, rint},
+                 {graft_tan, tan},     {graft_asin, asin},  {graft_acos, acos},
+                 {graft_sinh, sinh},   {graft_cosh, cosh},  {graft_asinh, asinh},
+                 {graft_acosh, acosh}, {graft_atanh, atanh}};
+    static const float sizes[] = {0, 1e-20f, 1e-4f, 0.3f, 0.5f,  0.99999f, 1,     1.00001f,
+                                  2, 2.5f,   3,     7.5f, 89.2f, 20000,    1e25f, INFINITY};
+    enum { COUNT = 2 * LENGTH(sizes) };
+    float values[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        values[i] = i % 2 ? -sizes[i / 2] : sizes[i / 2];
+    graft_device *device = open_device("cpu", NULL);
+    graft_graph *graph = graft_graph_create(NULL);
+    graft_array *array = float_array(device, GRAFT_SHAPE(COUNT), values);
+    graft_node *x = graft_input(graph, array);
+    for (size_t f = 0; f < LENGTH(pairs) + 3; f++) {
+        const double exponent = (double)f - (double)LENGTH(pairs) + (f % 2 ? 17 : -1.25);
+        bool power = f >= LENGTH(pairs);
+        const float *results =
+            evaluate(device, graph,
+                     power ? graft_pow(x, graft_constant(graph, GRAFT_FLOAT32, exponent))
+                           : pairs[f].graph(x));
+        for (int i = 0; i < COUNT - 2 * power; i++) {
+            double wanted = (double)(float)(power ? pow((double)values[i], exponent)
+                                                  : pairs[f].host((double)values[i]));
+            double got = (double)results[i];
+            double room = 6e-7 + (power ? 2e-7 * fabs(log(fabs(wanted))) : 0);
+            require(got == wanted || (isnan(got) && isnan(wanted)) ||
+                        (isfinite(room * wanted) && fabs(got - wanted) <= room * fabs(wanted)),
+                    "function %zu of %g is %.9g, not %.9g", f, (double)values[i], got, wanted);
+        }
+    }
+    graft_array_free(array);
+    graft_graph_free(graph);
     graft_device_free(device);
 }
 
@@ -177,5 +279,5 @@ static void layers_and_losses_match_their_differences(void **state)
     graft_device_free(device);
 }
 
-RUN_TESTS(TEST(every_operation_matches_its_differences),
+RUN_TESTS(TEST(functions_match_libm), TEST(every_operation_matches_its_differences),
           TEST(layers_and_losses_match_their_differences))

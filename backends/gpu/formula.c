@@ -61,6 +61,12 @@ static const char *const patterns[][2] = {
     [GRAFT_OP_EXPM1] = {"exponential_minus_one($a)"},
     [GRAFT_OP_LOG] = {"logarithm($a)"},
     [GRAFT_OP_TANH] = {"hyperbolic_tangent($a)"},
+    [GRAFT_OP_LOG1P] = {"logarithm_of_one_plus($a)"},
+    [GRAFT_OP_ERF] = {"error_function($a)"},
+    [GRAFT_OP_SIN] = {"sine($a)"},
+    [GRAFT_OP_COS] = {"turned_sine($a, 1u)"},
+    [GRAFT_OP_ATAN] = {"arc_tangent($a)"},
+    [GRAFT_OP_FLOOR] = {"round_down($a)"},
     [GRAFT_OP_PHILOX] = {"philox(TO_UINT($a), TO_UINT($b), TO_UINT($c), TO_UINT($d), TO_UINT($e), "
                          "TO_UINT($f), $slot)"},
 };

@@ -4,7 +4,7 @@
 #include <math.h>
 
 typedef struct site {
-    void *const *arrays;
+    const frame *memory;
     const graft_command *command;
     const int64_t *point; /* of the output */
     double *terms;
@@ -24,14 +24,14 @@ static bool advance(int64_t *point, const graft_shape *shape)
 
 static double operand(const site *at, int index, const int64_t *point)
 {
-    return reference_load(at->arrays, &at->command->operands[index], point);
+    return reference_load(at->memory, &at->command->operands[index], point);
 }
 
 static void add_dot(site *at, const int64_t *left, int left_axis, const int64_t *right,
                     int right_axis, int64_t count)
 {
     const graft_view *operands = at->command->operands;
-    at->results[0] += reference_dot(at->arrays, &operands[0], left, left_axis, &operands[1], right,
+    at->results[0] += reference_dot(at->memory, &operands[0], left, left_axis, &operands[1], right,
                                     right_axis, count);
 }
 
@@ -53,7 +53,7 @@ static void reduce(site *at)
         int64_t point[GRAFT_MAX_RANK] = {0};
         for (int axis = 0; axis < inner.rank; axis++)
             point[axis] = at->point[axis] + step[axis];
-        reference_evaluate(at->arrays, &command->input, point, at->results, at->terms);
+        reference_evaluate(at->memory, &command->input, point, at->results, at->terms);
         for (int i = 0; i < command->reduction_count; i++) {
             graft_reducer reducer = command->reductions[i].reducer;
             double term = at->terms[command->reductions[i].term];
@@ -192,7 +192,7 @@ static void max_pool_gradient(site *at)
     } while (advance(tap, &taps));
 }
 
-void reference_run(void *const *arrays, const graft_command *command, double *terms)
+void reference_run(const frame *memory, const graft_command *command, double *terms)
 {
     static void (*const meanings[])(site *) = {
         [GRAFT_COMMAND_REDUCE] = reduce,
@@ -203,11 +203,17 @@ void reference_run(void *const *arrays, const graft_command *command, double *te
         [GRAFT_COMMAND_MAX_POOL] = max_pool,
         [GRAFT_COMMAND_MAX_POOL_GRADIENT] = max_pool_gradient,
     };
+    if (command->opcode == GRAFT_COMMAND_SCAN) {
+        for (int step = 0; step < command->steps; step++)
+            for (int i = 0; i < command->body_count; i++)
+                reference_run(&(frame){memory->arrays, step}, command->body[i], terms);
+        return;
+    }
     int64_t point[GRAFT_MAX_RANK] = {0};
     do {
-        site at = {.arrays = arrays, .command = command, .point = point, .terms = terms};
+        site at = {.memory = memory, .command = command, .point = point, .terms = terms};
         if (meanings[command->opcode])
             meanings[command->opcode](&at);
-        reference_evaluate(arrays, &command->output, point, at.results, terms);
+        reference_evaluate(memory, &command->output, point, at.results, terms);
     } while (advance(point, &command->output.shape));
 }

@@ -3,9 +3,9 @@
 
 #include <math.h>
 
-static int64_t element_number(const graft_view *view, const int64_t *point)
+static int64_t element_number(const frame *memory, const graft_view *view, const int64_t *point)
 {
-    int64_t number = view->offset;
+    int64_t number = view->offset + memory->step * view->step;
     for (int axis = 0; axis < view->shape.rank; axis++)
         number += point[axis] * view->strides[axis];
     return number;
@@ -26,36 +26,38 @@ static uint32_t integer_bits(double value)
     return (uint32_t)(int64_t)value;
 }
 
-static double load_element(void *const *arrays, const graft_view *view, int64_t number)
+static double load_element(const frame *memory, const graft_view *view, int64_t number)
 {
     if (view->type == GRAFT_UINT8)
-        return ((const uint8_t *)arrays[view->array])[number];
-    return from_bits(view->type, ((const uint32_t *)arrays[view->array])[number]);
+        return ((const uint8_t *)memory->arrays[view->array])[number];
+    return from_bits(view->type, ((const uint32_t *)memory->arrays[view->array])[number]);
 }
 
-double reference_load(void *const *arrays, const graft_view *view, const int64_t *point)
+double reference_load(const frame *memory, const graft_view *view, const int64_t *point)
 {
-    return load_element(arrays, view, element_number(view, point));
+    return load_element(memory, view, element_number(memory, view, point));
 }
 
-double reference_dot(void *const *arrays, const graft_view *a, const int64_t *a_point, int a_axis,
+double reference_dot(const frame *memory, const graft_view *a, const int64_t *a_point, int a_axis,
                      const graft_view *b, const int64_t *b_point, int b_axis, int64_t count)
 {
-    const float *left = (const float *)arrays[a->array] + element_number(a, a_point);
-    const float *right = (const float *)arrays[b->array] + element_number(b, b_point);
+    const float *left =
+        (const float *)memory->arrays[a->array] + element_number(memory, a, a_point);
+    const float *right =
+        (const float *)memory->arrays[b->array] + element_number(memory, b, b_point);
     double sum = 0;
     for (int64_t i = 0; i < count; i++)
         sum += (double)left[i * a->strides[a_axis]] * (double)right[i * b->strides[b_axis]];
     return sum;
 }
 
-static void store(void *const *arrays, const graft_view *view, const int64_t *point, double value)
+static void store(const frame *memory, const graft_view *view, const int64_t *point, double value)
 {
-    int64_t number = element_number(view, point);
+    int64_t number = element_number(memory, view, point);
     if (view->type == GRAFT_UINT8)
-        ((uint8_t *)arrays[view->array])[number] = (uint8_t)value;
+        ((uint8_t *)memory->arrays[view->array])[number] = (uint8_t)value;
     else
-        ((uint32_t *)arrays[view->array])[number] =
+        ((uint32_t *)memory->arrays[view->array])[number] =
             view->type == GRAFT_FLOAT32 ? float_bits((float)value) : integer_bits(value);
 }
 
@@ -115,7 +117,13 @@ static double float_op(graft_op op, double a, double b)
     case GRAFT_OP_EXP: return exp(a);
     case GRAFT_OP_EXPM1: return expm1(a);
     case GRAFT_OP_LOG: return log(a);
-    default: return tanh(a);
+    case GRAFT_OP_TANH: return tanh(a);
+    case GRAFT_OP_LOG1P: return log1p(a);
+    case GRAFT_OP_ERF: return erf(a);
+    case GRAFT_OP_SIN: return sin(a);
+    case GRAFT_OP_COS: return cos(a);
+    case GRAFT_OP_ATAN: return atan(a);
+    default: return floor((double)(float)a);
     }
 }
 
@@ -129,20 +137,20 @@ static double compare(graft_op op, graft_type type, double a, double b)
     return op == GRAFT_OP_LESS ? a < b : a == b;
 }
 
-static double term_value(void *const *arrays, const graft_expression *expression,
+static double term_value(const frame *memory, const graft_expression *expression,
                          const graft_term *term, const int64_t *point, const double *in)
 {
     const graft_view *views = expression->views;
     switch (term->op) {
     case GRAFT_OP_CONSTANT: return from_bits(term->type, term->bits);
-    case GRAFT_OP_LOAD: return reference_load(arrays, &views[term->slot], point);
+    case GRAFT_OP_LOAD: return reference_load(memory, &views[term->slot], point);
     case GRAFT_OP_GATHER: {
         const graft_view *view = &views[term->slot];
         int64_t choice = max64(0, min64((int64_t)in[0], view->choices - 1));
-        return load_element(arrays, view,
-                            element_number(view, point) + choice * view->choice_stride);
+        return load_element(memory, view,
+                            element_number(memory, view, point) + choice * view->choice_stride);
     }
-    case GRAFT_OP_INDEX: return (double)element_number(&views[term->slot], point);
+    case GRAFT_OP_INDEX: return (double)element_number(memory, &views[term->slot], point);
     case GRAFT_OP_CAST: return cast(expression->terms[term->inputs[0]].type, term->type, in[0]);
     case GRAFT_OP_MINIMUM: return isnan(in[0]) || in[0] < in[1] ? in[0] : in[1];
     case GRAFT_OP_MAXIMUM: return isnan(in[0]) || in[0] > in[1] ? in[0] : in[1];
@@ -157,7 +165,7 @@ static double term_value(void *const *arrays, const graft_expression *expression
     }
 }
 
-void reference_evaluate(void *const *arrays, const graft_expression *expression,
+void reference_evaluate(const frame *memory, const graft_expression *expression,
                         const int64_t *point, const double *results, double *terms)
 {
     for (int index = 0; index < expression->term_count; index++) {
@@ -167,9 +175,9 @@ void reference_evaluate(void *const *arrays, const graft_expression *expression,
             inputs[i] = terms[term->inputs[i]];
         terms[index] = term->op == GRAFT_OP_RESULT
                            ? results[term->slot]
-                           : term_value(arrays, expression, term, point, inputs);
+                           : term_value(memory, expression, term, point, inputs);
     }
     for (int i = 0; i < expression->store_count; i++)
-        store(arrays, &expression->views[expression->stores[i].view], point,
+        store(memory, &expression->views[expression->stores[i].view], point,
               terms[expression->stores[i].term]);
 }

@@ -44,7 +44,7 @@ static void close_device(graft_backend_device *device)
 
 static bool supports(graft_backend_device *device, const graft_command *command)
 {
-    return command->opcode <= GRAFT_COMMAND_MAX_POOL_GRADIENT;
+    return command->opcode <= GRAFT_COMMAND_SCAN;
 }
 
 static void destroy_program(graft_backend_device *device, graft_backend_program *program)
@@ -57,16 +57,22 @@ static void destroy_program(graft_backend_device *device, graft_backend_program 
     free(program);
 }
 
+static int64_t most_terms(const graft_command *const *commands, int count)
+{
+    int64_t terms = 0;
+    for (int i = 0; i < count; i++)
+        terms = max64(max64(terms, most_terms(commands[i]->body, commands[i]->body_count)),
+                      max64(commands[i]->input.term_count, commands[i]->output.term_count));
+    return terms;
+}
+
 static graft_status create_program(graft_backend_device *device, const graft_command_list *list,
                                    graft_backend_program **created, graft_error *error)
 {
     graft_backend_program *program = allocate(1, sizeof *program, error);
     if (!program)
         return error->status;
-    int64_t terms = 0;
-    for (int i = 0; i < list->command_count; i++)
-        terms = max64(terms, max64(list->commands[i]->input.term_count,
-                                   list->commands[i]->output.term_count));
+    int64_t terms = most_terms(list->commands, list->command_count);
     *program =
         (graft_backend_program){list, allocate((size_t)list->array_count, sizeof(void *), error),
                                 allocate((size_t)terms, sizeof(double), error)};
@@ -92,7 +98,7 @@ static graft_status run(graft_backend_device *device, graft_backend_program *pro
         program->arrays[i] = bindings[i];
     for (; count; count--)
         for (int i = 0; i < list->command_count; i++)
-            reference_run(program->arrays, list->commands[i], program->terms);
+            reference_run(&(frame){program->arrays, 0}, list->commands[i], program->terms);
     *token = 0;
     return GRAFT_OK;
 }

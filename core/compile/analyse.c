@@ -32,7 +32,8 @@ static const graft_node *find_same(const compiler *work, const graft_node *node)
 {
     if (view_is_trivial(node))
         return same_as(work, node->inputs[0]);
-    if (node->kind->role == NODE_IDENTITY && node->kind != &assign_kind &&
+    if (node->kind->role == NODE_IDENTITY && !node->kind->stores &&
+
         is_computed(same_as(work, node->inputs[0])))
         return same_as(work, node->inputs[0]);
     return node;
@@ -52,15 +53,24 @@ static void mark_use(compiler *work, const graft_node *user, int input)
         held->root |= is_computed(holder);
 }
 
+/* A state that is read needs its carry, which comes later in the graph; so the walk goes back. */
 static void mark_live(compiler *work)
 {
     for (int id = work->graph->count - 1; id >= 0; id--) {
         const graft_node *node = work->graph->nodes[id];
         value *own = &work->values[id];
         if (node->kind == &assign_kind && graft_shape_count(&node->shape))
-            own->live = own->root = true;
-        for (int i = 0; own->live && i < operand_count(node); i++)
+            own->live = true;
+        if (!own->live || own->counted)
+            continue;
+        own->counted = true;
+        own->root |= node->kind->stores;
+        for (int i = 0; i < operand_count(node); i++)
             mark_use(work, node, i);
+        if (node->partner && !value_of(work, node->partner)->live) {
+            value_of(work, node->partner)->live = true;
+            id = node->partner->id + 1;
+        }
     }
 }
 
@@ -103,10 +113,13 @@ static void measure(compiler *work, const graft_node *node, bool *follows)
                 own->layout = GRAFT_CHANNELS_LAST;
         }
         bool slides = node->attributes.opcode >= GRAFT_COMMAND_CONV;
-        if (slides && is_computed(holder) && held->layout == GRAFT_ROW_MAJOR &&
+        if (slides && is_computed(holder) && !holder->kind->stores &&
+            held->layout == GRAFT_ROW_MAJOR &&
             has_channels(holder, node->inputs[i]->shape.sizes[1]))
             held->layout = GRAFT_CHANNELS_LAST;
     }
+    if (node->kind->stores)
+        own->layout = GRAFT_ROW_MAJOR;
     own->root |= follows[node->id] || own->alone || own->size > LARGEST_EXPRESSION;
 }
 

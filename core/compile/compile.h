@@ -2,14 +2,14 @@
 #ifndef COMPILE_COMPILE_H
 #define COMPILE_COMPILE_H
 
-#include "graph/node.h"
+#include "graph/scan.h"
 
 enum { NONE = -1 };
 
 /* What the compiler knows of one node. */
 typedef struct value {
     const graft_node *same; /* the node that stands for it: same values, same order */
-    bool live;
+    bool live, counted;
     int uses;
     int depth;   /* commands that must run before it can */
     int size;    /* terms in its expression, up to the roots below it */
@@ -32,6 +32,8 @@ typedef struct group {
     node_list input, output; /* what each expression computes rather than loads */
 } group;
 
+typedef LIST(graft_command *) command_list;
+
 typedef struct compiler {
     arena *memory;
     const graft_graph *graph;
@@ -40,7 +42,7 @@ typedef struct compiler {
     LIST(group) groups; /* each loads only from earlier ones */
     LIST(graft_array *) bindings;
     LIST(uint64_t) array_bytes;
-    LIST(graft_command *) commands;
+    command_list commands;
 } compiler;
 
 static inline value *value_of(const compiler *work, const graft_node *node)
@@ -75,8 +77,11 @@ void analyse(compiler *work);
 void fuse(compiler *work);
 /* Makes one command a group. */
 void emit(compiler *work);
-/* Orders the commands so that every read of an array comes before its assignment. */
+/* Wraps each loop's commands in a scan, and orders them all so that every read of an array comes
+ * before its assignment. */
 void schedule(compiler *work);
+/* Adds the scan's body once a step, as plain commands. */
+void unroll(arena *memory, const graft_command *scan, command_list *out);
 
 int add_virtual_array(compiler *work, const graft_view *view);
 void describe_command(text *out, const graft_command *command);

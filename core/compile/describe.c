@@ -10,6 +10,8 @@ static void describe_view(text *out, const graft_view *view)
     if (view->array != GRAFT_NO_ARRAY)
         text_add(out, " array %d", view->array);
     text_add(out, " from %" PRId64 " by %s", view->offset, shape_phrase(strides).chars);
+    if (view->step)
+        text_add(out, ", %" PRId64 " a step", view->step);
 }
 
 static void describe_expression(text *out, const char *name, const graft_expression *expression)
@@ -45,5 +47,10 @@ void describe_command(text *out, const graft_command *command)
     }
     if (command->reduction_count)
         describe_expression(out, "input", &command->input);
-    describe_expression(out, "output", &command->output);
+    if (!command->body_count)
+        describe_expression(out, "output", &command->output);
+    for (int i = 0; i < command->body_count; i++) {
+        text_add(out, "\nrepeated ");
+        describe_command(out, command->body[i]);
+    }
 }

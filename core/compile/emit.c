@@ -36,9 +36,15 @@ static void number_arrays(compiler *work)
             work->values[id].array = bind(work, graph->nodes[id]->attributes.array);
     for (int id = 0; id < graph->count; id++) {
         const graft_node *node = graph->nodes[id];
-        if (work->values[id].stored)
-            work->values[id].array =
-                add_virtual_array(work, &(graft_view){.type = node->type, .shape = node->shape});
+        value *own = &work->values[id];
+        if (!own->stored || own->array != NONE)
+            continue;
+        own->array =
+            add_virtual_array(work, &(graft_view){.type = node->type, .shape = node->shape});
+        if (node->kind == &record_kind)
+            work->array_bytes.items[own->array] *= (uint64_t)node->loop->length;
+        if (node->partner)
+            value_of(work, node->partner)->array = own->array;
     }
 }
 
@@ -163,6 +169,8 @@ static void emit_output(compiler *work, int index, graft_command *command)
         graft_view view =
             node->kind == &assign_kind ? node->attributes.array->view : view_of(work, node);
         view.array = own->array;
+        if (node->kind == &record_kind)
+            loop_step_view(node->loop, graft_shape_count(&node->shape), &view);
         graft_store store = {.term = term_for(&out, node)};
         store.view = add_view(&out, view);
         LIST_ADD(work->memory, out.stores, store);

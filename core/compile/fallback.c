@@ -62,6 +62,20 @@ static void renumber_expression(arena *memory, segment *part, graft_expression *
     expression->views = views;
 }
 
+static graft_command *renumber_command(arena *memory, segment *part, const graft_command *source)
+{
+    graft_command *command = arena_copy(memory, source, sizeof *source);
+    for (int i = 0; i < command->operand_count; i++)
+        renumber(memory, part, &command->operands[i], false);
+    renumber_expression(memory, part, &command->input);
+    renumber_expression(memory, part, &command->output);
+    const graft_command **body = ARENA_NEW(memory, const graft_command *, command->body_count);
+    for (int i = 0; i < command->body_count; i++)
+        body[i] = renumber_command(memory, part, source->body[i]);
+    command->body = body;
+    return command;
+}
+
 static void add_command(split_program *program, const graft_command *source, int side)
 {
     arena *memory = program->memory;
@@ -69,11 +83,7 @@ static void add_command(split_program *program, const graft_command *source, int
         program->segments.items[program->segments.count - 1].side != side)
         LIST_ADD(memory, program->segments, (segment){.side = side});
     segment *part = &program->segments.items[program->segments.count - 1];
-    graft_command *command = arena_copy(memory, source, sizeof *source);
-    for (int i = 0; i < command->operand_count; i++)
-        renumber(memory, part, &command->operands[i], false);
-    renumber_expression(memory, part, &command->input);
-    renumber_expression(memory, part, &command->output);
+    const graft_command *command = renumber_command(memory, part, source);
     LIST_ADD(memory, part->commands, command);
 }
 
@@ -174,8 +184,7 @@ static bool run_segment(split_program *program, const segment *part, graft_error
     for (int i = 0; i < part->uses.count; i++) {
         use next = part->uses.items[i];
         twin_array *array = &program->arrays[next.array];
-        bool replaced = next.written && next.array >= program->list->binding_count;
-        if (!replaced && !bring(program, next.array, part->side, error))
+        if (!bring(program, next.array, part->side, error))
             return false;
         array->current[part->side] = true;
         array->current[!part->side] &= !next.written;
@@ -192,9 +201,12 @@ bool split_run(split_program *program, graft_array *const *bindings, uint64_t co
         program->arrays[i] =
             (twin_array){{bindings[i], program->arrays[i].copies[FALLBACK]}, {true, false}};
     bool done = true;
-    for (; done && count; count--)
+    for (; done && count; count--) {
+        for (int i = program->list->binding_count; i < program->list->array_count; i++)
+            program->arrays[i].current[OWN] = program->arrays[i].current[FALLBACK] = false;
         for (int i = 0; done && i < program->segments.count; i++)
             done = run_segment(program, &program->segments.items[i], error);
+    }
     for (int i = 0; done && i < program->list->binding_count; i++)
         done = bring(program, i, OWN, error);
     return done;

@@ -100,7 +100,7 @@ static int host_for_command(const compiler *work, const graft_node *root, const 
     for (int index = work->groups.count - 1; index > latest && !own->alone; index--) {
         const group *host = &work->groups.items[index];
         const value *first = value_of(work, host->first);
-        if (first->depth != own->depth)
+        if (first->depth != own->depth || host->first->era != root->era)
             break;
         if (!first->alone && host->results.count < GRAFT_MAX_REDUCTIONS &&
             host->input.count + found->computed.count <= LARGEST_GROUP &&
@@ -143,24 +143,31 @@ static void place(compiler *work, const graft_node *root)
     mark_stored(work, found.indirect, index);
 }
 
-static int by_number(const void *first, const void *second)
+typedef struct turn {
+    int era, depth, id;
+} turn;
+
+static int by_turn(const void *first, const void *second)
 {
-    int64_t a = *(const int64_t *)first;
-    int64_t b = *(const int64_t *)second;
-    return (a > b) - (a < b);
+    const turn *a = first;
+    const turn *b = second;
+    return a->era != b->era       ? a->era - b->era
+           : a->depth != b->depth ? a->depth - b->depth
+                                  : a->id - b->id;
 }
 
-/* Shallow roots go first, so that the latest group is the one that a root really waits for. */
+/* Shallow roots go first, so that the latest group is the one that a root really waits for. Eras
+ * keep a loop's groups together. */
 void fuse(compiler *work)
 {
     const graft_graph *graph = work->graph;
-    int64_t *order = ARENA_NEW(work->memory, int64_t, graph->count);
+    turn *order = ARENA_NEW(work->memory, turn, graph->count);
     size_t count = 0;
     for (int id = 0; id < graph->count; id++)
         if (work->values[id].live && work->values[id].root)
-            order[count++] = (int64_t)work->values[id].depth * graph->count + id;
-    qsort(order, count, sizeof *order, by_number);
+            order[count++] = (turn){graph->nodes[id]->era, work->values[id].depth, id};
+    qsort(order, count, sizeof *order, by_turn);
     work->groups.count = 0;
     for (size_t i = 0; i < count; i++)
-        place(work, graph->nodes[order[i] % graph->count]);
+        place(work, graph->nodes[order[i].id]);
 }

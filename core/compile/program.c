@@ -109,6 +109,22 @@ static bool make_commands(compiler *work, graft_device *device, bool *lacking, g
     }
 }
 
+static void unroll_refused_scans(compiler *work, graft_device *device)
+{
+    command_list commands = {0};
+    for (int index = 0; index < work->commands.count; index++) {
+        graft_command *command = work->commands.items[index];
+        bool whole = true;
+        for (int i = 0; i < command->body_count; i++)
+            whole &= takes(device, command->body[i]);
+        if (!command->body_count || (whole && takes(device, command)))
+            LIST_ADD(work->memory, commands, command);
+        else
+            unroll(work->memory, command, &commands);
+    }
+    work->commands = commands;
+}
+
 static bool compile(void *context)
 {
     const compilation *job = context;
@@ -122,6 +138,7 @@ static bool compile(void *context)
     if (!make_commands(&work, program->device, &lacking, job->error))
         return false;
     schedule(&work);
+    unroll_refused_scans(&work, program->device);
     /* The schedule may have added copies. */
     for (int i = 0; i < work.commands.count && !lacking; i++) {
         lacking = !takes(program->device, work.commands.items[i]);

@@ -1,12 +1,13 @@
-/* Assignments happen in place when all readers of the old value can run first. Otherwise the new
- * value waits in a virtual array, and is copied at the end. */
+/* Assignments, and a scan's new states, are stored in place when all readers of the old value can
+ * run first. Otherwise the new value waits in a virtual array, and is copied at the end. */
 #include "compile/compile.h"
 
 typedef struct scheduler {
     compiler *work;
-    int *readers;  /* for each binding: its reads in commands that are still waiting */
-    bool *written; /* for each virtual array */
-    LIST(graft_command *) copies;
+    const bool *in_place; /* for each array: it is read for its old value, and then replaced */
+    int array_count;
+    int *readers, *writers; /* for each array: among the commands that are still waiting */
+    command_list copies;
 } scheduler;
 
 typedef LIST(const graft_view *) view_list;
@@ -23,19 +24,26 @@ static void add_loads(arena *memory, view_list *reads, const graft_expression *e
 /* The output expression's loads come first; `own` counts them. */
 typedef struct waiting {
     graft_command *command;
-    view_list reads;
+    view_list reads, stores;
     int own;
 } waiting;
 
-static waiting list_reads(arena *memory, graft_command *command)
+static void add_uses(arena *memory, waiting *entry, const graft_command *command)
 {
-    waiting entry = {.command = command};
-    add_loads(memory, &entry.reads, &command->output);
-    entry.own = entry.reads.count;
-    add_loads(memory, &entry.reads, &command->input);
+    add_loads(memory, &entry->reads, &command->output);
+    entry->own = command == entry->command ? entry->reads.count : entry->own;
+    add_loads(memory, &entry->reads, &command->input);
     for (int i = 0; i < command->operand_count; i++)
-        LIST_ADD(memory, entry.reads, &command->operands[i]);
-    return entry;
+        LIST_ADD(memory, entry->reads, &command->operands[i]);
+    for (int i = 0; i < command->output.store_count; i++)
+        LIST_ADD(memory, entry->stores, &command->output.views[command->output.stores[i].view]);
+    for (int i = 0; i < command->body_count; i++)
+        add_uses(memory, entry, command->body[i]);
+}
+
+static bool is_in_place(const scheduler *state, int array)
+{
+    return array < state->array_count && state->in_place[array];
 }
 
 static bool same_elements(const graft_view *a, const graft_view *b)
@@ -46,7 +54,7 @@ static bool same_elements(const graft_view *a, const graft_view *b)
 
 static bool store_is_safe(const scheduler *state, const waiting *entry, const graft_view *store)
 {
-    if (store->array >= state->work->bindings.count)
+    if (!is_in_place(state, store->array))
         return true;
     int harmless = 0;
     for (int i = 0; i < entry->own; i++)
@@ -55,21 +63,18 @@ static bool store_is_safe(const scheduler *state, const waiting *entry, const gr
     return state->readers[store->array] == harmless;
 }
 
-static graft_view *store_view(const waiting *entry, int index)
-{
-    const graft_expression *output = &entry->command->output;
-    return (graft_view *)&output->views[output->stores[index].view];
-}
-
 static bool is_ready(const scheduler *state, const waiting *entry)
 {
     for (int i = 0; i < entry->reads.count; i++) {
         int array = entry->reads.items[i]->array;
-        if (array >= state->work->bindings.count && !state->written[array])
+        int writers = is_in_place(state, array) ? 0 : state->writers[array];
+        for (int store = 0; writers && store < entry->stores.count; store++)
+            writers -= entry->stores.items[store]->array == array;
+        if (writers)
             return false;
     }
-    for (int i = 0; i < entry->command->output.store_count; i++)
-        if (!store_is_safe(state, entry, store_view(entry, i)))
+    for (int i = 0; i < entry->stores.count; i++)
+        if (!store_is_safe(state, entry, entry->stores.items[i]))
             return false;
     return true;
 }
@@ -92,27 +97,28 @@ static void divert(scheduler *state, graft_view *store)
     LIST_ADD(memory, state->copies, (graft_command *)arena_copy(memory, &copy, sizeof copy));
 }
 
-static void count_reads(scheduler *state, const waiting *entry, int change)
+static void count_uses(scheduler *state, const waiting *entry, int change)
 {
     for (int i = 0; i < entry->reads.count; i++)
-        if (entry->reads.items[i]->array < state->work->bindings.count)
-            state->readers[entry->reads.items[i]->array] += change;
+        state->readers[entry->reads.items[i]->array] += change;
+    for (int i = 0; i < entry->stores.count; i++)
+        if (entry->stores.items[i]->array < state->array_count)
+            state->writers[entry->stores.items[i]->array] += change;
 }
 
-void schedule(compiler *work)
+static command_list order(compiler *work, command_list commands, const bool *in_place)
 {
-    int count = work->commands.count;
-    scheduler state = {
-        .work = work,
-        .readers = ARENA_NEW(work->memory, int, work->bindings.count),
-        .written = ARENA_NEW(work->memory, bool, work->array_bytes.count + work->bindings.count),
-    };
+    const int arrays = work->array_bytes.count;
+    scheduler state = {work, in_place, arrays, ARENA_NEW(work->memory, int, arrays),
+                       ARENA_NEW(work->memory, int, arrays)};
+    int count = commands.count;
     waiting *queue = ARENA_NEW(work->memory, waiting, count);
     for (int i = 0; i < count; i++) {
-        queue[i] = list_reads(work->memory, work->commands.items[i]);
-        count_reads(&state, &queue[i], 1);
+        queue[i].command = commands.items[i];
+        add_uses(work->memory, &queue[i], commands.items[i]);
+        count_uses(&state, &queue[i], 1);
     }
-    work->commands.count = 0;
+    command_list ordered = {0};
     while (count) {
         int left = 0;
         for (int i = 0; i < count; i++) {
@@ -120,17 +126,78 @@ void schedule(compiler *work)
                 queue[left++] = queue[i];
                 continue;
             }
-            count_reads(&state, &queue[i], -1);
-            for (int store = 0; store < queue[i].command->output.store_count; store++)
-                state.written[store_view(&queue[i], store)->array] = true;
-            work->commands.items[work->commands.count++] = queue[i].command;
+            count_uses(&state, &queue[i], -1);
+            LIST_ADD(work->memory, ordered, queue[i].command);
         }
         /* The first in line has all its inputs, so only its stores can hold it up. */
-        for (int store = 0; left == count && store < queue->command->output.store_count; store++)
-            if (!store_is_safe(&state, queue, store_view(queue, store)))
-                divert(&state, store_view(queue, store));
+        for (int store = 0; left == count && store < queue->stores.count; store++)
+            if (!store_is_safe(&state, queue, queue->stores.items[store]))
+                divert(&state, (graft_view *)queue->stores.items[store]);
         count = left;
     }
     for (int i = 0; i < state.copies.count; i++)
-        LIST_ADD(work->memory, work->commands, state.copies.items[i]);
+        LIST_ADD(work->memory, ordered, state.copies.items[i]);
+    return ordered;
+}
+
+static graft_command *make_scan(compiler *work, const graph_loop *loop, command_list body)
+{
+    bool *states = ARENA_NEW(work->memory, bool, work->array_bytes.count);
+    for (int id = loop->first; id < loop->end; id++)
+        if (work->graph->nodes[id]->partner && work->values[id].live)
+            states[work->values[id].array] = true;
+    body = order(work, body, states);
+    const graft_command scan = {.size = sizeof scan,
+                                .opcode = GRAFT_COMMAND_SCAN,
+                                .label = arena_format(work->memory, "%d steps from %s",
+                                                      (int)loop->length, body.items[0]->label),
+                                .steps = (int32_t)loop->length,
+                                .body_count = body.count,
+                                .body = (const graft_command *const *)body.items};
+    return arena_copy(work->memory, &scan, sizeof scan);
+}
+
+void schedule(compiler *work)
+{
+    command_list outer = {0};
+    for (int index = 0; index < work->groups.count;) {
+        const graph_loop *loop = work->groups.items[index].first->loop;
+        command_list body = {0};
+        while (loop && index < work->groups.count && work->groups.items[index].first->loop == loop)
+            LIST_ADD(work->memory, body, work->commands.items[index++]);
+        graft_command *next = loop ? make_scan(work, loop, body) : work->commands.items[index++];
+        LIST_ADD(work->memory, outer, next);
+    }
+    bool *bindings = ARENA_NEW(work->memory, bool, work->array_bytes.count);
+    memset(bindings, true, (size_t)work->bindings.count);
+    work->commands = order(work, outer, bindings);
+}
+
+static void move_view(graft_view *view, int64_t step)
+{
+    view->offset += step * view->step;
+    view->step = 0;
+}
+
+static void move_expression(arena *memory, graft_expression *expression, int64_t step)
+{
+    graft_view *views =
+        arena_copy(memory, expression->views, (size_t)expression->view_count * sizeof *views);
+    for (int i = 0; i < expression->view_count; i++)
+        move_view(&views[i], step);
+    expression->views = views;
+}
+
+void unroll(arena *memory, const graft_command *scan, command_list *out)
+{
+    for (int step = 0; step < scan->steps; step++) {
+        for (int index = 0; index < scan->body_count; index++) {
+            graft_command *command = arena_copy(memory, scan->body[index], sizeof *command);
+            for (int i = 0; i < command->operand_count; i++)
+                move_view(&command->operands[i], step);
+            move_expression(memory, &command->input, step);
+            move_expression(memory, &command->output, step);
+            LIST_ADD(memory, *out, command);
+        }
+    }
 }

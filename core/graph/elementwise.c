@@ -1,6 +1,8 @@
 /* Operations on single elements. */
 #include "graph/node.h"
 
+#include <math.h>
+
 typedef enum operand_types { NUMBERS, FLOATS, INTEGERS, ANY_AFTER_CONDITION } operand_types;
 
 typedef struct scalar_kind {
@@ -16,10 +18,10 @@ static graft_node *pass_through(graft_node *node, int input, graft_node *upstrea
     return upstream;
 }
 
-static graft_node *only_where(graft_node *condition, bool wanted, graft_node *value)
+graft_node *node_only_where(graft_node *condition, bool wanted, graft_node *x)
 {
-    graft_node *zero = node_like(value, 0);
-    return graft_select(condition, wanted ? value : zero, wanted ? zero : value);
+    graft_node *zero = node_like(x, 0);
+    return graft_select(condition, wanted ? x : zero, wanted ? zero : x);
 }
 
 static graft_node *subtract_gradient(graft_node *node, int input, graft_node *upstream)
@@ -43,24 +45,32 @@ static graft_node *divide_gradient(graft_node *node, int input, graft_node *upst
 static graft_node *extreme_gradient(graft_node *node, int input, graft_node *upstream)
 {
     graft_node *tie = graft_equal(node->inputs[0], node->inputs[1]);
-    return only_where(graft_equal(node->inputs[input], node), true,
-                      graft_select(tie, graft_scale(upstream, 0.5), upstream));
+    return node_only_where(graft_equal(node->inputs[input], node), true,
+                           graft_select(tie, graft_scale(upstream, 0.5), upstream));
 }
 
 static graft_node *select_gradient(graft_node *node, int input, graft_node *upstream)
 {
-    return only_where(node->inputs[0], input == 1, upstream);
+    return node_only_where(node->inputs[0], input == 1, upstream);
 }
 
 static graft_node *function_gradient(graft_node *node, int input, graft_node *upstream)
 {
+    graft_node *x = node->inputs[input];
     switch (node->attributes.op) {
     case GRAFT_OP_SQRT: return graft_divide(graft_scale(upstream, 0.5), node);
-    case GRAFT_OP_LOG: return graft_divide(upstream, node->inputs[input]);
+    case GRAFT_OP_LOG: return graft_divide(upstream, x);
+    case GRAFT_OP_LOG1P: return graft_divide(upstream, graft_shift(x, 1));
     case GRAFT_OP_TANH:
         return graft_multiply(upstream,
                               graft_subtract(node_like(node, 1), graft_multiply(node, node)));
-    default: return graft_multiply(upstream, graft_exp(node->inputs[input]));
+    case GRAFT_OP_ERF:
+        return graft_multiply(graft_scale(upstream, M_2_SQRTPI),
+                              graft_exp(graft_negate(graft_multiply(x, x))));
+    case GRAFT_OP_SIN: return graft_multiply(upstream, graft_cos(x));
+    case GRAFT_OP_COS: return graft_multiply(upstream, graft_negate(graft_sin(x)));
+    case GRAFT_OP_ATAN: return graft_divide(upstream, graft_shift(graft_multiply(x, x), 1));
+    default: return graft_multiply(upstream, graft_exp(x));
     }
 }
 
@@ -94,6 +104,12 @@ static const scalar_kind scalars[] = {
     [GRAFT_OP_EXPM1] = SCALAR("expm1", function_gradient, 1, FLOATS),
     [GRAFT_OP_LOG] = SCALAR("log", function_gradient, 1, FLOATS),
     [GRAFT_OP_TANH] = SCALAR("tanh", function_gradient, 1, FLOATS),
+    [GRAFT_OP_LOG1P] = SCALAR("log1p", function_gradient, 1, FLOATS),
+    [GRAFT_OP_ERF] = SCALAR("erf", function_gradient, 1, FLOATS),
+    [GRAFT_OP_SIN] = SCALAR("sin", function_gradient, 1, FLOATS),
+    [GRAFT_OP_COS] = SCALAR("cos", function_gradient, 1, FLOATS),
+    [GRAFT_OP_ATAN] = SCALAR("atan", function_gradient, 1, FLOATS),
+    [GRAFT_OP_FLOOR] = SCALAR("floor", NULL, 1, FLOATS),
     [GRAFT_OP_PHILOX] = SCALAR("philox", NULL, 0, INTEGERS),
 };
 
@@ -194,12 +210,21 @@ BINARY(graft_add, GRAFT_OP_ADD)
 BINARY(graft_subtract, GRAFT_OP_SUBTRACT)
 BINARY(graft_multiply, GRAFT_OP_MULTIPLY)
 BINARY(graft_divide, GRAFT_OP_DIVIDE)
+BINARY(graft_minimum, GRAFT_OP_MINIMUM)
+BINARY(graft_maximum, GRAFT_OP_MAXIMUM)
 BINARY(graft_less, GRAFT_OP_LESS)
 BINARY(graft_equal, GRAFT_OP_EQUAL)
 UNARY(graft_sqrt, GRAFT_OP_SQRT)
 UNARY(graft_exp, GRAFT_OP_EXP)
 UNARY(graft_log, GRAFT_OP_LOG)
 UNARY(graft_tanh, GRAFT_OP_TANH)
+UNARY(graft_expm1, GRAFT_OP_EXPM1)
+UNARY(graft_log1p, GRAFT_OP_LOG1P)
+UNARY(graft_erf, GRAFT_OP_ERF)
+UNARY(graft_sin, GRAFT_OP_SIN)
+UNARY(graft_cos, GRAFT_OP_COS)
+UNARY(graft_atan, GRAFT_OP_ATAN)
+UNARY(graft_floor, GRAFT_OP_FLOOR)
 
 graft_node *graft_select(graft_node *condition, graft_node *a, graft_node *b)
 {
@@ -209,6 +234,11 @@ graft_node *graft_select(graft_node *condition, graft_node *a, graft_node *b)
 graft_node *graft_scale(graft_node *x, double factor)
 {
     return graft_multiply(x, node_like(x, factor));
+}
+
+graft_node *graft_negate(graft_node *x)
+{
+    return graft_scale(x, -1);
 }
 
 graft_node *graft_shift(graft_node *x, double term)
@@ -264,14 +294,14 @@ graft_node *graft_stop_gradient(graft_node *x)
 /* The gradients of relu and sigmoid use their outputs, which the next layer keeps anyway. */
 static graft_node *relu_gradient(graft_node *node, int input, graft_node *upstream)
 {
-    return input ? only_where(graft_less(node_like(node, 0), node), true, upstream) : NULL;
+    return input ? node_only_where(graft_less(node_like(node, 0), node), true, upstream) : NULL;
 }
 
 const node_kind relu_kind = {"relu", NODE_IDENTITY, relu_gradient, NULL};
 
 graft_node *graft_relu(graft_node *x)
 {
-    return node_with_rule(&relu_kind, graft_apply(GRAFT_OP_MAXIMUM, x, node_like(x, 0), NULL), x);
+    return node_with_rule(&relu_kind, graft_maximum(x, node_like(x, 0)), x);
 }
 
 static graft_node *sigmoid_gradient(graft_node *node, int input, graft_node *upstream)
@@ -287,7 +317,7 @@ graft_node *graft_sigmoid(graft_node *x)
     if (!x || !node_is_float(x, kind.name))
         return NULL;
     /* GPUs divide badly by more than 2^126, which exp(87) stays under. */
-    graft_node *negated = graft_apply(GRAFT_OP_MINIMUM, graft_scale(x, -1), node_like(x, 87), NULL);
+    graft_node *negated = graft_minimum(graft_negate(x), node_like(x, 87));
     return node_with_rule(&kind, graft_divide(node_like(x, 1), graft_shift(graft_exp(negated), 1)),
                           x);
 }

@@ -1,12 +1,12 @@
 /* The node store, and the nodes at a graph's edges. */
-#include "graph/node.h"
+#include "graph/scan.h"
 
 #include "plugin/device.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-_Static_assert(sizeof(node_attributes) == sizeof(void *) + 16 + 28 + sizeof(graft_window),
+_Static_assert(sizeof(node_attributes) == 2 * sizeof(void *) + 16 + 28 + sizeof(graft_window),
                "node_attributes has padding");
 
 graft_graph *graft_graph_create(graft_error *error)
@@ -125,7 +125,8 @@ graft_node *node_add(graft_node draft)
         }
     }
     graft_graph *graph = draft.graph;
-    if (!graph || graph->error.status || !shape_check(draft.shape, &graph->error))
+    if (!graph || graph->error.status || !shape_check(draft.shape, &graph->error) ||
+        !loop_admit(&draft))
         return NULL;
     if (graph->count == graph->capacity && !grow(graph))
         return graph_fail_memory(graph);
@@ -156,7 +157,7 @@ graft_node *graft_input(graft_graph *graph, graft_array *array)
                                  .attributes.array = array});
 }
 
-const node_kind assign_kind = {.name = "assign", .role = NODE_IDENTITY};
+const node_kind assign_kind = {.name = "assign", .role = NODE_IDENTITY, .stores = true};
 
 void graft_assign(graft_array *array, graft_node *value)
 {
@@ -164,6 +165,8 @@ void graft_assign(graft_array *array, graft_node *value)
         return;
     if (!array)
         graph_fail(value->graph, "an assignment has no array");
+    else if (value->loop)
+        graph_fail(value->graph, "a scan's step cannot assign; make the value one of its states");
     else if (array->view.type != value->type || !shape_equal(array->view.shape, value->shape))
         graph_fail(value->graph, "cannot assign %s %s to an array of %s %s", type_name(value->type),
                    shape_phrase(value->shape).chars, type_name(array->view.type),

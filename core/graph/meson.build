@@ -1,8 +1,11 @@
 core_sources += files(
+  'arrange.c',
   'elementwise.c',
+  'functions.c',
   'gradient.c',
   'graph.c',
   'reduce.c',
+  'scan.c',
   'view.c',
   'window.c',
 )

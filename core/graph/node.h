@@ -27,11 +27,22 @@ typedef struct node_kind {
     graft_node *(*gradient)(graft_node *node, int input, graft_node *upstream);
     /* Views only: turns a view of the input into one of the node; false if strides cannot. */
     bool (*view)(const graft_node *node, graft_view *view);
+    bool stores; /* an identity that exists to put its value somewhere */
 } node_kind;
+
+/* A scan. Its body is the nodes that depend on its items and states; they lie in the same graph. */
+typedef struct graph_loop {
+    int64_t length;
+    bool reversed;
+    int number;                       /* from 1, in the order of creation */
+    int first, end;                   /* the ids of the nodes made while it was open */
+    const struct graph_loop *replays; /* the loop whose gradient it computes, or NULL */
+} graph_loop;
 
 /* Hashed and compared as bytes, so it has no padding. */
 typedef struct node_attributes {
     graft_array *array; /* read or assigned */
+    graph_loop *loop;   /* that this node leads into or out of */
     int64_t start, step;
     int32_t axis, other_axis;
     graft_op op;
@@ -51,7 +62,10 @@ struct graft_node {
     graft_node *inputs[GRAFT_MAX_TERM_INPUTS];
     node_attributes attributes;
 
-    int id; /* greater than its inputs' */
+    int id;           /* greater than its inputs' */
+    graph_loop *loop; /* whose body it is in, or NULL */
+    int era; /* twice its loop's number; outside one, 1 more than that of the last loop it needs */
+    graft_node *partner; /* of a state's start: its carry */
     const char *label;
     graft_node *next_in_bucket;
 };
@@ -63,6 +77,8 @@ struct graft_graph {
     graft_node **nodes;
     graft_node **buckets;
     int count, capacity;
+    graph_loop *open; /* the loop being built */
+    int loop_count;
 };
 
 extern const node_kind assign_kind, broadcast_kind, relu_kind;
@@ -84,6 +100,14 @@ graft_node *node_copy(graft_node *x);
 /* x, with the gradient rule of `kind`, which sees `source` as input 1. */
 graft_node *node_with_rule(const node_kind *kind, graft_node *x, graft_node *source);
 
+/* x where the int32 condition is as wanted, else 0. */
+graft_node *node_only_where(graft_node *condition, bool wanted, graft_node *x);
+
+/* A view of x; of a constant, that constant. */
+graft_node *node_view(const node_kind *kind, graft_node *x, graft_shape shape,
+                      node_attributes attributes);
+/* The shape with size 1 everywhere but along one axis. */
+graft_shape line_shape(graft_shape shape, int axis);
 /* 0, 1, 2, ... along one axis of the shape. */
 graft_node *node_positions(graft_graph *graph, graft_shape shape, int axis);
 /* The shape that both broadcast to. */

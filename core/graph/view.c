@@ -22,8 +22,8 @@ bool view_follow(const graft_node *node, graft_view *view)
     return true;
 }
 
-static graft_node *add_view(const node_kind *kind, graft_node *x, graft_shape shape,
-                            node_attributes attributes)
+graft_node *node_view(const node_kind *kind, graft_node *x, graft_shape shape,
+                      node_attributes attributes)
 {
     if (x->kind->role == NODE_CONSTANT) {
         graft_node constant = *x;
@@ -66,7 +66,7 @@ graft_node *graft_reshape(graft_node *x, graft_shape shape)
                           : view_dense(source->shape, source->type, GRAFT_ROW_MAJOR);
     if (!view_follow(x, &view) || !view_reshape(&view, shape))
         x = node_copy(x);
-    return x ? add_view(&reshape_kind, x, shape, (node_attributes){0}) : NULL;
+    return x ? node_view(&reshape_kind, x, shape, (node_attributes){0}) : NULL;
 }
 
 static bool transpose_view(const graft_node *node, graft_view *view)
@@ -102,7 +102,25 @@ graft_node *graft_transpose(graft_node *x, int axis_a, int axis_b)
         return x->inputs[0];
     graft_shape shape = x->shape;
     swap_at(shape.sizes, axis_a, axis_b);
-    return add_view(&kind, x, shape, axes);
+    return node_view(&kind, x, shape, axes);
+}
+
+graft_node *graft_permute(graft_node *x, const int *axes)
+{
+    int order[GRAFT_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
+    for (int place = 0; x && place < x->shape.rank; place++) {
+        int wanted = axes ? axes[place] : x->shape.rank - 1 - place;
+        if (!node_axis(x, "permute", &wanted))
+            return NULL;
+        int found = place;
+        while (found < x->shape.rank && order[found] != wanted)
+            found++;
+        if (found == x->shape.rank)
+            return graph_fail(x->graph, "permute names axis %d twice", wanted);
+        order[found] = order[place];
+        x = graft_transpose(x, place, found);
+    }
+    return x;
 }
 
 bool shape_join(graft_shape a, graft_shape b, graft_shape *joined)
@@ -145,8 +163,9 @@ graft_node *graft_broadcast(graft_node *x, graft_shape shape)
     if (!shape_join(x->shape, shape, &joined) || !shape_equal(joined, shape))
         return graph_fail(x->graph, "cannot broadcast %s to %s", shape_phrase(x->shape).chars,
                           shape_phrase(shape).chars);
-    return shape_equal(x->shape, shape) ? x
-                                        : add_view(&broadcast_kind, x, shape, (node_attributes){0});
+    return shape_equal(x->shape, shape)
+               ? x
+               : node_view(&broadcast_kind, x, shape, (node_attributes){0});
 }
 
 bool view_is_trivial(const graft_node *node)
@@ -155,8 +174,7 @@ bool view_is_trivial(const graft_node *node)
            shape_equal(shape_squeeze(node->shape), shape_squeeze(node->inputs[0]->shape));
 }
 
-/* The shape with size 1 everywhere but along one axis. */
-static graft_shape line_shape(graft_shape shape, int axis)
+graft_shape line_shape(graft_shape shape, int axis)
 {
     for (int other = 0; other < shape.rank; other++)
         if (other != axis)
@@ -183,12 +201,16 @@ static graft_node *slice_gradient(graft_node *node, int input, graft_node *upstr
     graft_graph *graph = node->graph;
     int axis = node->attributes.axis;
     int64_t count = node->shape.sizes[axis];
+    int64_t start = node->attributes.start;
+    if (node->attributes.step == 1)
+        return graft_pad(upstream, axis, start,
+                         node->inputs[input]->shape.sizes[axis] - start - count, 0);
     graft_shape line = line_shape(node->inputs[input]->shape, axis);
     graft_shape runs = GRAFT_SHAPE(count, node->attributes.step);
     graft_shape flat = line;
     flat.sizes[axis] = count * node->attributes.step;
 
-    graft_node *place = graft_shift(graft_range(graph, line), (double)-node->attributes.start);
+    graft_node *place = graft_shift(graft_range(graph, line), (double)-start);
     graft_node *run =
         graft_gather(graft_reshape(node_positions(graph, runs, 0), flat), axis, place);
     graft_node *taken = graft_equal(graft_scale(run, (double)node->attributes.step), place);
@@ -210,51 +232,21 @@ graft_node *graft_slice(graft_node *x, int axis, int64_t start, int64_t stop, in
     shape.sizes[axis] = divide_up(stop - start, step);
     if (shape_equal(shape, x->shape))
         return x;
-    return add_view(&kind, x, shape, (node_attributes){.axis = axis, .start = start, .step = step});
+    return node_view(&kind, x, shape,
+                     (node_attributes){.axis = axis, .start = start, .step = step});
 }
 
-/* Every source position looks at every index: a fixed order of summation, at the price of
- * (positions x indices) work. */
-static graft_node *gather_gradient(graft_node *node, int input, graft_node *upstream)
+void graft_split(graft_node *x, int axis, size_t count, const int64_t *sizes, graft_node **parts)
 {
-    graft_shape source = node->inputs[input]->shape;
-    int axis = node->attributes.axis;
-    int64_t before = 1;
-    int64_t after = 1;
-    for (int other = 0; other < source.rank; other++)
-        *(other < axis ? &before : &after) *= other == axis ? 1 : source.sizes[other];
-    graft_shape taken = GRAFT_SHAPE(before, 1, node->shape.sizes[axis], after);
-    graft_node *indices = graft_reshape(node->inputs[1], taken);
-    indices = graft_apply(GRAFT_OP_MAXIMUM, indices, node_like(indices, 0), NULL);
-    indices = graft_apply(GRAFT_OP_MINIMUM, indices,
-                          node_like(indices, (double)source.sizes[axis] - 1), NULL);
-    graft_node *hit =
-        graft_equal(indices, graft_range(node->graph, GRAFT_SHAPE(source.sizes[axis], 1, 1)));
-    graft_node *shares = graft_select(hit, graft_reshape(upstream, taken),
-                                      graft_constant(node->graph, GRAFT_FLOAT32, 0));
-    return graft_reshape(graft_reduce(shares, GRAFT_REDUCE_SUM, 1 << 2), source);
-}
-
-graft_node *graft_gather(graft_node *x, int axis, graft_node *indices)
-{
-    static const node_kind kind = {"gather", NODE_GATHER, gather_gradient, NULL};
-    if (!x || !indices || !node_axis(x, kind.name, &axis))
-        return NULL;
-    graft_shape shape = x->shape;
-    shape.sizes[axis] = 1;
-    if (indices->type != GRAFT_INT32 || indices->shape.rank != shape.rank ||
-        !shape_join(shape, indices->shape, &shape) || !x->shape.sizes[axis] ||
-        x->shape.sizes[axis] > INT32_MAX)
-        return graph_fail(x->graph, "cannot gather along axis %d of %s with %s indices of shape %s",
-                          axis, shape_phrase(x->shape).chars, type_name(indices->type),
-                          shape_phrase(indices->shape).chars);
-    graft_shape source = shape;
-    source.sizes[axis] = x->shape.sizes[axis];
-    return node_add(
-        (graft_node){.kind = &kind,
-                     .type = x->type,
-                     .shape = shape,
-                     .input_count = 2,
-                     .inputs = {graft_broadcast(x, source), graft_broadcast(indices, shape)},
-                     .attributes.axis = axis});
+    int64_t length = x && node_axis(x, "split", &axis) ? x->shape.sizes[axis] : 0;
+    int64_t start = 0;
+    for (size_t i = 0; i < count; i++) {
+        int64_t size = sizes ? sizes[i] : length / (int64_t)count;
+        int64_t stop = start + max64(-1, min64(size, MOST_ELEMENTS));
+        parts[i] = graft_slice(x, axis, start, stop, 1);
+        start = parts[i] ? stop : start;
+    }
+    if (x && start != length)
+        graph_fail(x->graph, "split: %zu parts cover %" PRId64 " of the %" PRId64 " along axis %d",
+                   count, start, length, axis);
 }

@@ -81,6 +81,7 @@ typedef struct graft_view {
     int64_t offset;
     int64_t strides[GRAFT_MAX_RANK];
     int64_t choices, choice_stride; /* GRAFT_OP_GATHER only; otherwise 0 */
+    int64_t step; /* in a scan's body, what each step adds to the offset; it may be negative */
 } graft_view;
 
 /* Scalar operations on inputs a, b, c. Integers wrap. Subnormal floats may be read as zero. */
@@ -114,6 +115,12 @@ typedef enum graft_op {
     GRAFT_OP_EXPM1 = 66,
     GRAFT_OP_LOG = 67,
     GRAFT_OP_TANH = 68,
+    GRAFT_OP_LOG1P = 69,
+    GRAFT_OP_ERF = 70,
+    GRAFT_OP_SIN = 71,
+    GRAFT_OP_COS = 72,
+    GRAFT_OP_ATAN = 73,
+    GRAFT_OP_FLOOR = 74,
 
     /* Word `slot` of Philox4x32-10. The inputs are four counter words, then two key words. */
     GRAFT_OP_PHILOX = 96,
@@ -158,6 +165,9 @@ typedef enum graft_opcode {
     /* Pictures give each window's maximum and argmax (an int32). Padding is minus infinity. */
     GRAFT_COMMAND_MAX_POOL = 7,
     GRAFT_COMMAND_MAX_POOL_GRADIENT = 8, /* output gradient, argmax */
+    /* Runs `body` in order, `steps` times; it has no expressions of its own. Optional: a plugin
+     * that refuses it gets the body's commands, repeated. */
+    GRAFT_COMMAND_SCAN = 9,
 } graft_opcode;
 
 typedef enum graft_reducer {
@@ -191,6 +201,8 @@ typedef struct graft_command {
     int32_t reduction_count;
     graft_reduction reductions[GRAFT_MAX_REDUCTIONS];
     graft_expression input, output;
+    int32_t steps, body_count;
+    const struct graft_command *const *body; /* supported commands, none of them a scan */
 } graft_command;
 
 typedef enum graft_precision {
@@ -200,8 +212,8 @@ typedef enum graft_precision {
 } graft_precision;
 
 /* A program behaves as if its commands ran in order. The first `binding_count` arrays are storage
- * given to `run`. The rest are virtual: written once and dead between repeats, so the plugin
- * places them where it likes or fuses them away. */
+ * given to `run`. The rest are virtual: dead between repeats, so the plugin places them where it
+ * likes or fuses them away. Only a scan, or its repeated body, writes one more than once. */
 typedef struct graft_command_list {
     size_t size;
     int32_t command_count, array_count, binding_count;

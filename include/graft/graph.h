@@ -38,12 +38,19 @@ GRAFT_API graft_node *graft_range(graft_graph *graph, graft_shape shape);
 
 /* Elementwise operations */
 
-/* Any graft_op from GRAFT_OP_ADD to GRAFT_OP_TANH. Pass NULL for operands that it does not take. */
+/* Any graft_op from GRAFT_OP_ADD to GRAFT_OP_FLOOR. Pass NULL for operands that it does not take.
+ */
 GRAFT_API graft_node *graft_apply(graft_op op, graft_node *a, graft_node *b, graft_node *c);
 GRAFT_API graft_node *graft_add(graft_node *a, graft_node *b);
 GRAFT_API graft_node *graft_subtract(graft_node *a, graft_node *b);
 GRAFT_API graft_node *graft_multiply(graft_node *a, graft_node *b);
 GRAFT_API graft_node *graft_divide(graft_node *a, graft_node *b);
+GRAFT_API graft_node *graft_minimum(graft_node *a, graft_node *b);
+GRAFT_API graft_node *graft_maximum(graft_node *a, graft_node *b);
+/* As C's pow. Unless b is a small constant, the error is that of exp(b * log |a|). */
+GRAFT_API graft_node *graft_pow(graft_node *a, graft_node *b);
+/* Comparisons give an int32 0 or 1. */
+GRAFT_API graft_node *graft_less_equal(graft_node *a, graft_node *b);
 GRAFT_API graft_node *graft_less(graft_node *a, graft_node *b);
 GRAFT_API graft_node *graft_equal(graft_node *a, graft_node *b);
 GRAFT_API graft_node *graft_select(graft_node *condition, graft_node *a, graft_node *b);
@@ -51,6 +58,26 @@ GRAFT_API graft_node *graft_sqrt(graft_node *x);
 GRAFT_API graft_node *graft_exp(graft_node *x);
 GRAFT_API graft_node *graft_log(graft_node *x);
 GRAFT_API graft_node *graft_tanh(graft_node *x);
+GRAFT_API graft_node *graft_negate(graft_node *x);
+GRAFT_API graft_node *graft_abs(graft_node *x);
+GRAFT_API graft_node *graft_sign(graft_node *x);
+GRAFT_API graft_node *graft_floor(graft_node *x);
+GRAFT_API graft_node *graft_ceil(graft_node *x);
+GRAFT_API graft_node *graft_round(graft_node *x); /* halves go to the even neighbour */
+GRAFT_API graft_node *graft_expm1(graft_node *x);
+GRAFT_API graft_node *graft_log1p(graft_node *x);
+GRAFT_API graft_node *graft_erf(graft_node *x);
+GRAFT_API graft_node *graft_sin(graft_node *x);
+GRAFT_API graft_node *graft_cos(graft_node *x);
+GRAFT_API graft_node *graft_tan(graft_node *x);
+GRAFT_API graft_node *graft_asin(graft_node *x);
+GRAFT_API graft_node *graft_acos(graft_node *x);
+GRAFT_API graft_node *graft_atan(graft_node *x);
+GRAFT_API graft_node *graft_sinh(graft_node *x);
+GRAFT_API graft_node *graft_cosh(graft_node *x);
+GRAFT_API graft_node *graft_asinh(graft_node *x);
+GRAFT_API graft_node *graft_acosh(graft_node *x);
+GRAFT_API graft_node *graft_atanh(graft_node *x);
 GRAFT_API graft_node *graft_relu(graft_node *x);
 GRAFT_API graft_node *graft_sigmoid(graft_node *x);
 /* x * factor and x + term, in the type of x. */
@@ -65,10 +92,21 @@ GRAFT_API graft_node *graft_philox(graft_node *const counter[4], graft_node *con
 
 GRAFT_API graft_node *graft_reshape(graft_node *x, graft_shape shape);
 GRAFT_API graft_node *graft_transpose(graft_node *x, int axis_a, int axis_b);
+/* Axis i of the result is axis axes[i] of x. NULL reverses the axes. */
+GRAFT_API graft_node *graft_permute(graft_node *x, const int *axes);
 GRAFT_API graft_node *graft_broadcast(graft_node *x, graft_shape shape);
 /* Elements start, start + step, ... below stop. */
 GRAFT_API graft_node *graft_slice(graft_node *x, int axis, int64_t start, int64_t stop,
                                   int64_t step);
+/* Slices of these sizes, or of equal sizes if that is NULL, which must cover the axis. */
+GRAFT_API void graft_split(graft_node *x, int axis, size_t count, const int64_t *sizes,
+                           graft_node **parts);
+
+/* Rearranging */
+
+GRAFT_API graft_node *graft_concat(size_t count, graft_node *const *parts, int axis);
+GRAFT_API graft_node *graft_pad(graft_node *x, int axis, int64_t before, int64_t after,
+                                double value);
 /* result[..., i, ...] = x[..., indices[..., i, ...], ...]. The int32 indices have the rank of x
  * and are clamped to the axis; the other axes broadcast. */
 GRAFT_API graft_node *graft_gather(graft_node *x, int axis, graft_node *indices);
@@ -83,18 +121,43 @@ GRAFT_API graft_node *graft_matmul(graft_node *a, graft_node *b);
 
 /* One entry per spatial axis. */
 typedef struct graft_window_params {
-    int size[GRAFT_WINDOW_RANK];     /* pooling only */
-    int stride[GRAFT_WINDOW_RANK];   /* default 1 for convolution, the size for pooling */
-    int pad[GRAFT_WINDOW_RANK];      /* on both sides */
-    int dilation[GRAFT_WINDOW_RANK]; /* convolution only; default 1 */
-    int groups;                      /* convolution only; default 1 */
-    bool ceil;                       /* pooling only: keep a last, partial window */
+    int size[GRAFT_WINDOW_RANK];       /* pooling only */
+    int stride[GRAFT_WINDOW_RANK];     /* default 1 for convolution, the size for pooling */
+    int pad[GRAFT_WINDOW_RANK];        /* on both sides */
+    int dilation[GRAFT_WINDOW_RANK];   /* convolution only; default 1 */
+    int groups;                        /* convolution only; default 1 */
+    bool ceil;                         /* pooling only: keep a last, partial window */
+    bool without_pad;                  /* average pooling only: the padding does not count */
+    int output_pad[GRAFT_WINDOW_RANK]; /* deconvolution only: added on the far side */
 } graft_window_params;
 
 /* x is [batch, channels, 1 to 3 spatial axes]; filters are [outputs, channels / groups, ...]. */
 GRAFT_API graft_node *graft_conv(graft_node *x, graft_node *filters,
                                  const graft_window_params *params);
+/* A transposed convolution. Its filters are [channels, outputs / groups, ...]. */
+GRAFT_API graft_node *graft_deconv(graft_node *x, graft_node *filters,
+                                   const graft_window_params *params);
 GRAFT_API graft_node *graft_max_pool(graft_node *x, const graft_window_params *params);
+GRAFT_API graft_node *graft_avg_pool(graft_node *x, const graft_window_params *params);
+
+/* Loops */
+
+typedef struct graft_scan_params {
+    size_t state_count, sequence_count;
+    graft_node *const *initial;   /* the states before the first step */
+    graft_node *const *sequences; /* axis 0 counts the steps */
+    int64_t steps;                /* default: the sequences' length */
+    bool reverse;                 /* takes the items, and fills the histories, from the end */
+    /* Called once, to set each next state, of unchanged shape and type, from the states and the
+     * sequences' items. It may use any other node of the graph, but not scan or assign. */
+    void (*step)(void *user, graft_node *const *states, graft_node *const *items,
+                 graft_node **next);
+    void *user;
+} graft_scan_params;
+
+/* Gives each state after the last step, and after every step along a new first axis. Either list
+ * may be NULL; what nothing uses costs nothing. */
+GRAFT_API void graft_scan(const graft_scan_params *params, graft_node **last, graft_node **history);
 
 /* Gradients */
 

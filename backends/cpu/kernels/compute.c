@@ -37,7 +37,13 @@ static void compute_floats(int op, uint32_t *out, const uint32_t *const *inputs,
     case GRAFT_OP_EXP: FLOATS(exponential(FLOAT(a)));
     case GRAFT_OP_EXPM1: FLOATS(exponential_minus_one(FLOAT(a)));
     case GRAFT_OP_LOG: FLOATS(logarithm(FLOAT(a)));
-    default: FLOATS(hyperbolic_tangent(FLOAT(a)));
+    case GRAFT_OP_TANH: FLOATS(hyperbolic_tangent(FLOAT(a)));
+    case GRAFT_OP_LOG1P: FLOATS(logarithm_of_one_plus(FLOAT(a)));
+    case GRAFT_OP_ERF: FLOATS(error_function(FLOAT(a)));
+    case GRAFT_OP_SIN: FLOATS(sine(FLOAT(a)));
+    case GRAFT_OP_COS: FLOATS(turned_sine(FLOAT(a), 1));
+    case GRAFT_OP_ATAN: FLOATS(arc_tangent(FLOAT(a)));
+    default: FLOATS(round_down(FLOAT(a)));
     }
 }
 
