@@ -95,7 +95,7 @@ if has_vulkan
   summary({'Vulkan matrix units':
     recent_sdk ? 'KHR and NV forms, and bfloat16' : 'the NV form; VULKAN_SDK can name a newer SDK'})
   plugins += {'vulkan': shared_library('graft-vulkan',
-    'vulkan/device.c', 'vulkan/loader.c', 'vulkan/matrices.c', 'vulkan/memory.c',
+    'vulkan/device.c', 'vulkan/lane.c',  'vulkan/loader.c', 'vulkan/matrices.c', 'vulkan/memory.c',
     'vulkan/pipeline.c', 'vulkan/plugin.c', 'vulkan/program.c', 'vulkan/queue.c', 'vulkan/spirv.c',
     dependencies: [gpu, glslang, dl], install_rpath: ':'.join(sdk_libraries),
     kwargs: plugin_settings)}
@@ -104,7 +104,7 @@ endif
 opencl = dependency('OpenCL', required: get_option('opencl'))
 if opencl.found()
   plugins += {'opencl': shared_library('graft-opencl',
-    'opencl/kernel.c', 'opencl/memory.c', 'opencl/plugin.c', 'opencl/program.c',
+    'opencl/kernel.c', 'opencl/lane.c',  'opencl/memory.c', 'opencl/plugin.c', 'opencl/program.c',
     dependencies: [gpu, opencl], kwargs: plugin_settings)}
 endif
 

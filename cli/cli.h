@@ -29,7 +29,7 @@ typedef struct invocation {
 typedef struct command {
     const char *name, *operands, *summary;
     size_t fewest_operands, most_operands;
-    flag flags[6];
+    flag flags[12];
     bool takes_job_keys;
     int (*run)(const invocation *given); /* returns the exit status */
 } command;
@@ -69,6 +69,7 @@ void print_profile(const json_t *step);
 
 typedef struct progress_display {
     bool terminal, drawn;
+    double shown_seconds;
 } progress_display;
 
 bool progress_show(void *display, const graft_progress *progress);

@@ -1,6 +1,8 @@
 /* Programs over time: replays, new bindings, and training. */
 #include "conformance/suite.h"
+
 #include "nn/model.h"
+#include <graft/stream.h>
 
 #include <graft/train.h>
 
@@ -162,7 +164,59 @@ static bool train(session *work)
     return done;
 }
 
+enum { CHUNK = 1000, CHUNKS = 7 };
+
+static void running_total(trial *test, const int *settings)
+{
+    graft_array *arrays[3];
+    for (int i = 0; i < 3; i++) {
+        arrays[i] =
+            graft_array_create(test->device, &(graft_array_params){GRAFT_SHAPE(CHUNK), GRAFT_INT32},
+                               &test->graph->error);
+        LIST_ADD(test->memory, test->arrays, (watched){arrays[i]});
+    }
+    graft_node *total =
+        graft_add(graft_input(test->graph, arrays[0]), graft_input(test->graph, arrays[1]));
+    graft_assign(arrays[1], total);
+    graft_assign(arrays[2], total);
+}
+
+static bool fill_chunk(void *user, graft_chunk *chunk, graft_error *error)
+{
+    for (int i = 0; i < CHUNK; i++)
+        ((int32_t *)chunk->inputs[0])[i] = (int32_t)chunk->index * i;
+    chunk->size = chunk->index < CHUNKS;
+    return true;
+}
+
+static bool check_chunk(void *drained, graft_chunk *chunk, graft_error *error)
+{
+    const int64_t index = (*(int64_t *)drained)++;
+    for (int i = 0; i < CHUNK; i++)
+        if (((int32_t *)chunk->outputs[0])[i] != index * (index + 1) / 2 * i)
+            return FAIL(error, GRAFT_FAILED, "element %d of chunk %d is wrong", i, (int)index);
+    return true;
+}
+
+static bool run_stream(session *work)
+{
+    trial *test = work->trials;
+    int64_t drained = 0;
+    return trial_start(work, test, work->device, false) &&
+           graft_stream_run(&(graft_stream_params){{test->program},
+                                                   {test->arrays.items[0].array},
+                                                   {test->arrays.items[2].array},
+                                                   work->chosen->settings[0],
+                                                   fill_chunk,
+                                                   .drain = check_chunk,
+                                                   .user = &drained},
+                            work->error) &&
+           (drained == CHUNKS || FAIL(work->error, GRAFT_FAILED, "some chunks never came back"));
+}
+
 const conform_case program_cases[] = {
+    {"streams/unpipelined", running_total, {1}, run_stream},
+    {"streams/pipelined", running_total, {4}, run_stream},
     {"replay/fresh-inputs", fresh_inputs, {75, 200}, replay},
     {"replay/few", recurrence, {3, 150}, replay},
     {"replay/many", recurrence, {75, 12}, replay},

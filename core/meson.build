@@ -6,7 +6,7 @@ base = declare_dependency(
   include_directories: core_includes,
   dependencies: math)
 
-core_dependencies = [base, dl, jansson]
+core_dependencies = [base, dl, jansson, threads]
 core_sources = conformance_sources
 foreach folder : ['compile', 'data', 'graph', 'io', 'nn', 'onnx', 'plugin', 'train']
   subdir(folder)

@@ -192,8 +192,9 @@ static void check_optimizer(const char *device_name, bool adam)
     graft_node *step = graft_input(work.graph, counter);
     graft_node *gradient = graft_gather(input(&work, GRAFT_SHAPE(STEPS, COUNT), gradients), 0,
                                         graft_reshape(step, GRAFT_SHAPE(1, 1)));
-    graft_optimizer_update(optimizer, weights, gradient,
-                           graft_constant(work.graph, GRAFT_FLOAT32, 0.01), step);
+    graft_optimizer_step(
+        optimizer, 1, &weights, &gradient,
+        &(graft_step_params){graft_constant(work.graph, GRAFT_FLOAT32, 0.01), step});
     graft_assign(counter, graft_shift(step, 1));
     run_times(work.device, work.graph, STEPS);
 

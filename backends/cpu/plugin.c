@@ -154,6 +154,25 @@ static bool supports(graft_backend_device *device, const graft_command *command)
     return nest_supports(command);
 }
 
+/* A stream fills and drains the storage itself. */
+static graft_status lane_open(graft_backend_device *device, graft_backend_storage *storage,
+                              uint64_t bytes, bool to_device, graft_backend_lane **opened,
+                              void **memory, graft_error *error)
+{
+    *opened = *memory = storage;
+    return GRAFT_OK;
+}
+
+static void lane_close(graft_backend_device *device, graft_backend_lane *lane)
+{
+}
+
+static graft_status lane_copy(graft_backend_device *device, graft_backend_lane *lane,
+                              graft_error *error)
+{
+    return GRAFT_OK;
+}
+
 const graft_backend *graft_backend_entry(const graft_host *host)
 {
     static const graft_backend backend = {
@@ -171,6 +190,9 @@ const graft_backend *graft_backend_entry(const graft_host *host)
         .destroy_program = cpu_destroy_program,
         .run = cpu_run,
         .timings = cpu_timings,
+        .open_lane = lane_open,
+        .close_lane = lane_close,
+        .copy_lane = lane_copy,
     };
     return &backend;
 }

@@ -32,6 +32,12 @@ graft_status memory_read(graft_backend_device *device, graft_backend_storage *st
                          uint64_t offset, void *data, uint64_t bytes, graft_token *token,
                          graft_error *error);
 
+graft_status lane_open(graft_backend_device *device, graft_backend_storage *storage, uint64_t bytes,
+                       bool to_device, graft_backend_lane **opened, void **memory,
+                       graft_error *error);
+void lane_close(graft_backend_device *device, graft_backend_lane *lane);
+graft_status lane_copy(graft_backend_device *device, graft_backend_lane *lane, graft_error *error);
+
 /* For gpu_plan_compile, with the device as `user`. It leaves a cl_program in the kernel. */
 bool kernel_build(void *user, gpu_kernel *kernel, graft_error *error);
 

@@ -91,8 +91,8 @@ static void read_limits(const offer *gpu, graft_backend_device *device)
 }
 
 /* A queue without graphics answers sooner, and does not hold up the desktop. */
-static bool choose_family(const offer *gpu, graft_backend_device *device, uint32_t *chosen,
-                          graft_error *error)
+static bool choose_family(const offer *gpu, graft_backend_device *device,
+                          VkDeviceQueueCreateInfo *chosen, graft_error *error)
 {
     VkQueueFamilyProperties families[MOST_FAMILIES];
     uint32_t count = MOST_FAMILIES;
@@ -103,7 +103,8 @@ static bool choose_family(const offer *gpu, graft_backend_device *device, uint32
         int merit = !(flags & VK_QUEUE_COMPUTE_BIT) ? 0 : flags & VK_QUEUE_GRAPHICS_BIT ? 1 : 2;
         if (merit > best) {
             best = merit;
-            *chosen = i;
+            chosen->queueFamilyIndex = i;
+            chosen->queueCount = families[i].queueCount > 1 ? 2 : 1;
             device->timestamp_bits = families[i].timestampValidBits;
         }
     }
@@ -120,11 +121,10 @@ void wish_for(wishes *list, const char *extension, const void *features, size_t 
 
 static bool create_device(const offer *gpu, graft_backend_device *device, graft_error *error)
 {
-    const float priority = 1;
+    const float priorities[] = {1, 1};
     VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
-                                     .queueCount = 1,
-                                     .pQueuePriorities = &priority};
-    if (!choose_family(gpu, device, &queue.queueFamilyIndex, error))
+                                     .pQueuePriorities = priorities};
+    if (!choose_family(gpu, device, &queue, error))
         return false;
     wishes wanted = {0};
     VkPhysicalDeviceBufferDeviceAddressFeatures addresses = {
@@ -149,7 +149,7 @@ static bool create_device(const offer *gpu, graft_backend_device *device, graft_
         return false;
     device->handle = handle;
     volkLoadDeviceTable(&device->vk, handle);
-    return queue_create(device, queue.queueFamilyIndex, error) && stages_create(device, error);
+    return queue_create(device, &queue, error) && stages_create(device, error);
 }
 
 gpu_limits vulkan_limits(const graft_backend_plugin *plugin, uint32_t index)

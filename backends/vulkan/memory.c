@@ -124,16 +124,27 @@ void memory_free(graft_backend_device *device, graft_backend_storage *storage)
     free(storage);
 }
 
+bool stage_create(graft_backend_device *device, stage *through, uint64_t bytes, graft_error *error)
+{
+    through->block.bytes = bytes;
+    return block_create(device, &through->block, true, error) &&
+           vulkan_check(device->vk.vkMapMemory(device->handle, through->block.memory, 0,
+                                               VK_WHOLE_SIZE, 0, &through->mapped),
+                        "map memory", error);
+}
+
+void stage_destroy(graft_backend_device *device, stage *through)
+{
+    if (through->commands)
+        device->vk.vkFreeCommandBuffers(device->handle, device->pool, 1, &through->commands);
+    block_destroy(device, &through->block);
+}
+
 bool stages_create(graft_backend_device *device, graft_error *error)
 {
-    for (stage *next = device->stages; next < device->stages + STAGES; next++) {
-        next->block.bytes = STAGE_BYTES;
-        if (!block_create(device, &next->block, true, error) ||
-            !vulkan_check(device->vk.vkMapMemory(device->handle, next->block.memory, 0,
-                                                 VK_WHOLE_SIZE, 0, &next->mapped),
-                          "map memory", error))
+    for (int i = 0; i < STAGES; i++)
+        if (!stage_create(device, &device->stages[i], STAGE_BYTES, error))
             return false;
-    }
     return true;
 }
 
@@ -141,7 +152,26 @@ void memory_destroy(graft_backend_device *device)
 {
     block_release(device, device->shared_block);
     for (int i = 0; i < STAGES; i++)
-        block_destroy(device, &device->stages[i].block);
+        stage_destroy(device, &device->stages[i]);
+}
+
+bool stage_record(graft_backend_device *device, stage *through,
+                  const graft_backend_storage *storage, uint64_t offset, uint64_t bytes,
+                  bool to_device, graft_error *error)
+{
+    if (!queue_begin(device, &through->commands, error))
+        return false;
+    offset += storage->offset;
+    if (to_device) {
+        device->vk.vkCmdCopyBuffer(through->commands, through->block.buffer, storage->block->buffer,
+                                   1, &(VkBufferCopy){0, offset, bytes});
+    } else {
+        device->vk.vkCmdCopyBuffer(through->commands, storage->block->buffer, through->block.buffer,
+                                   1, &(VkBufferCopy){offset, 0, bytes});
+        queue_barrier(device, through->commands, VK_PIPELINE_STAGE_TRANSFER_BIT,
+                      VK_PIPELINE_STAGE_HOST_BIT);
+    }
+    return queue_end(device, through->commands, error);
 }
 
 /* Starts a copy through the next stage: from `data`, or if that is NULL, to the stage. */
@@ -151,21 +181,11 @@ static stage *start_copy(graft_backend_device *device, const graft_backend_stora
     stage *through = &device->stages[device->next_stage];
     device->next_stage = (device->next_stage + 1) % STAGES;
     if (queue_wait(device, through->token, error) ||
-        !queue_begin(device, &through->commands, error))
+        !stage_record(device, through, storage, offset, bytes, data, error))
         return NULL;
-    offset += storage->offset;
-    if (data) {
+    if (data)
         memcpy(through->mapped, data, bytes);
-        device->vk.vkCmdCopyBuffer(through->commands, through->block.buffer, storage->block->buffer,
-                                   1, &(VkBufferCopy){0, offset, bytes});
-    } else {
-        device->vk.vkCmdCopyBuffer(through->commands, storage->block->buffer, through->block.buffer,
-                                   1, &(VkBufferCopy){offset, 0, bytes});
-        queue_barrier(device, through->commands, VK_PIPELINE_STAGE_TRANSFER_BIT,
-                      VK_PIPELINE_STAGE_HOST_BIT);
-    }
-    if (!queue_end(device, through->commands, error) ||
-        !queue_submit(device, through->commands, error))
+    if (!queue_submit(device, through->commands, error))
         return NULL;
     through->token = device->submitted;
     return through;

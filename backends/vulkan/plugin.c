@@ -163,6 +163,9 @@ const graft_backend *graft_backend_entry(const graft_host *host)
         .run = program_run,
         .wait = queue_wait,
         .timings = program_timings,
+        .open_lane = lane_open,
+        .close_lane = lane_close,
+        .copy_lane = lane_copy,
     };
     return &backend;
 }

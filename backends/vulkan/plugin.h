@@ -4,6 +4,7 @@
 
 #include "gpu/gpu.h"
 
+#include <pthread.h>
 #include <volk.h>
 
 /* volk keeps instance functions in globals, which two instances in one process would share. */
@@ -58,7 +59,8 @@ struct graft_backend_device {
     gpu_limits limits;
     gpu_budget budget;
 
-    VkQueue queue;
+    VkQueue queue, lane_queue; /* the same, if the family has only one */
+    pthread_mutex_t submitting;
     uint32_t timestamp_bits;
     VkCommandPool pool;
     VkFence fences[FENCES]; /* submission n signals fence n % FENCES */
@@ -107,16 +109,26 @@ graft_status vulkan_open(graft_backend_plugin *plugin, uint32_t index,
                          graft_backend_device **opened, graft_error *error);
 void vulkan_close(graft_backend_device *device);
 
-bool queue_create(graft_backend_device *device, uint32_t family, graft_error *error);
+bool queue_create(graft_backend_device *device, const VkDeviceQueueCreateInfo *queues,
+                  graft_error *error);
 void queue_destroy(graft_backend_device *device);
 /* Allocates the command buffer if need be, and orders it after all earlier work. */
 bool queue_begin(graft_backend_device *device, VkCommandBuffer *commands, graft_error *error);
 bool queue_end(graft_backend_device *device, VkCommandBuffer commands, graft_error *error);
+/* Any thread may call this one. */
+bool queue_send(graft_backend_device *device, VkQueue queue, VkCommandBuffer commands,
+                VkFence fence, graft_error *error);
 bool queue_submit(graft_backend_device *device, VkCommandBuffer commands, graft_error *error);
 graft_status queue_wait(graft_backend_device *device, graft_token token, graft_error *error);
 void queue_barrier(const graft_backend_device *device, VkCommandBuffer commands,
                    VkPipelineStageFlags from, VkPipelineStageFlags to);
 
+/* Destroy it even after a failure. */
+bool stage_create(graft_backend_device *device, stage *through, uint64_t bytes, graft_error *error);
+void stage_destroy(graft_backend_device *device, stage *through);
+bool stage_record(graft_backend_device *device, stage *through,
+                  const graft_backend_storage *storage, uint64_t offset, uint64_t bytes,
+                  bool to_device, graft_error *error);
 bool stages_create(graft_backend_device *device, graft_error *error);
 void memory_destroy(graft_backend_device *device);
 graft_status memory_allocate(graft_backend_device *device, uint64_t bytes,
@@ -128,6 +140,12 @@ graft_status memory_write(graft_backend_device *device, graft_backend_storage *s
 graft_status memory_read(graft_backend_device *device, graft_backend_storage *storage,
                          uint64_t offset, void *data, uint64_t bytes, graft_token *token,
                          graft_error *error);
+
+graft_status lane_open(graft_backend_device *device, graft_backend_storage *storage, uint64_t bytes,
+                       bool to_device, graft_backend_lane **opened, void **memory,
+                       graft_error *error);
+void lane_close(graft_backend_device *device, graft_backend_lane *lane);
+graft_status lane_copy(graft_backend_device *device, graft_backend_lane *lane, graft_error *error);
 
 typedef struct pipeline {
     VkDescriptorSetLayout set_layout;

@@ -1,9 +1,14 @@
 /* Submissions. A token is a submission's number. */
 #include "vulkan/plugin.h"
 
-bool queue_create(graft_backend_device *device, uint32_t family, graft_error *error)
+bool queue_create(graft_backend_device *device, const VkDeviceQueueCreateInfo *queues,
+                  graft_error *error)
 {
+    const uint32_t family = queues->queueFamilyIndex;
+    device->submitting = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     device->vk.vkGetDeviceQueue(device->handle, family, 0, &device->queue);
+    device->vk.vkGetDeviceQueue(device->handle, family, queues->queueCount - 1,
+                                &device->lane_queue);
     const VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                           .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                                           .queueFamilyIndex = family};
@@ -75,17 +80,25 @@ graft_status queue_wait(graft_backend_device *device, graft_token token, graft_e
     return GRAFT_OK;
 }
 
-bool queue_submit(graft_backend_device *device, VkCommandBuffer commands, graft_error *error)
+bool queue_send(graft_backend_device *device, VkQueue queue, VkCommandBuffer commands,
+                VkFence fence, graft_error *error)
 {
-    graft_token token = device->submitted + 1;
-    const VkFence *fence = &device->fences[token % FENCES];
     const VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
                                .commandBufferCount = 1,
                                .pCommandBuffers = &commands};
+    VkResult result = device->vk.vkResetFences(device->handle, 1, &fence);
+    pthread_mutex_lock(&device->submitting);
+    if (result == VK_SUCCESS)
+        result = device->vk.vkQueueSubmit(queue, 1, &info, fence);
+    pthread_mutex_unlock(&device->submitting);
+    return vulkan_check(result, "submit work", error);
+}
+
+bool queue_submit(graft_backend_device *device, VkCommandBuffer commands, graft_error *error)
+{
+    graft_token token = device->submitted + 1;
     if ((token > FENCES && queue_wait(device, token - FENCES, error)) ||
-        !vulkan_check(device->vk.vkResetFences(device->handle, 1, fence), "submit work", error) ||
-        !vulkan_check(device->vk.vkQueueSubmit(device->queue, 1, &info, *fence), "submit work",
-                      error))
+        !queue_send(device, device->queue, commands, device->fences[token % FENCES], error))
         return false;
     device->submitted = token;
     return true;

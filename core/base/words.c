@@ -108,7 +108,7 @@ int find_name(const char *what, const char *name, const void *rows, size_t count
 {
     const char *nearest = NULL;
     int64_t nearest_distance = min64(3, (int64_t)(strlen(name) + 2) / 2);
-    char all[400] = "";
+    char all[800] = "";
     for (size_t i = 0; i < count && name_at(rows, i, row_size); i++) {
         const char *candidate = name_at(rows, i, row_size);
         if (same_name(name, candidate))

@@ -6,4 +6,5 @@ core_sources += files(
   'fuse.c',
   'program.c',
   'schedule.c',
+  'stream.c',
 )

@@ -51,7 +51,9 @@ static bool take_vtable(loaded_plugin *plugin, const graft_backend *offered, gra
         if (!entry)
             return FAIL(error, GRAFT_FAILED, "its vtable lacks \"%s\"", required[i].name);
     }
-    return true;
+    const graft_backend *taken = &plugin->backend;
+    return (!taken->open_lane == !taken->close_lane && !taken->open_lane == !taken->copy_lane) ||
+           FAIL(error, GRAFT_FAILED, "its vtable has only some of the three entries for lanes");
 }
 
 /* Libraries are never unmapped: drivers keep threads and exit handlers that would crash. */

@@ -275,6 +275,7 @@ typedef struct graft_backend_plugin graft_backend_plugin;
 typedef struct graft_backend_device graft_backend_device;
 typedef struct graft_backend_storage graft_backend_storage;
 typedef struct graft_backend_program graft_backend_program;
+typedef struct graft_backend_lane graft_backend_lane;
 
 /* Copies and runs take effect in the order of the calls. Each returns a token, never smaller than
  * the one before; waiting for it waits for all earlier work. A plugin that finishes its work
@@ -338,6 +339,17 @@ typedef struct graft_backend {
                             void *user, graft_error *error);
     /* Optional. Returns an API-specific table by name, or NULL. */
     const void *(*extension)(graft_backend_device *device, const char *name);
+
+    /* Optional, all three or none: with them, a stream's copies overlap its runs. A lane joins the
+     * first `bytes` of a storage to host memory of the plugin's own, which may be the storage. */
+    graft_status (*open_lane)(graft_backend_device *device, graft_backend_storage *storage,
+                              uint64_t bytes, bool to_device, graft_backend_lane **lane,
+                              void **memory, graft_error *error);
+    void (*close_lane)(graft_backend_device *device, graft_backend_lane *lane);
+    /* Copies, and returns when that is done. It alone is called from other threads, beside any
+     * other call, and only while no unfinished work uses the storage. */
+    graft_status (*copy_lane)(graft_backend_device *device, graft_backend_lane *lane,
+                              graft_error *error);
 } graft_backend;
 
 /* The one symbol that a plugin exports. The vtable lives as long as the process. */

@@ -15,8 +15,11 @@
 #include <graft/graph.h>
 #include <graft/job.h>
 #include <graft/model.h>
+#include <graft/module.h>
 #include <graft/optimizer.h>
+#include <graft/picture.h>
 #include <graft/program.h>
+#include <graft/stream.h>
 #include <graft/train.h>
 
 #endif
