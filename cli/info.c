@@ -1,8 +1,39 @@
 /* graft info */
 #include "cli/cli.h"
+#include "cli/names.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+static json_t *scaling_json(const graft_scaling *scaling)
+{
+    if (!scaling->count)
+        return json_null();
+    json_t *offsets = json_array();
+    json_t *ranges = json_array();
+    for (size_t i = 0; i < scaling->count; i++) {
+        json_array_append_new(offsets, json_number(scaling->offsets[i]));
+        json_array_append_new(ranges, json_number(scaling->ranges[i]));
+    }
+    return json_pack("{s:i, s:o, s:o}", "axis", scaling->axis, "offsets", offsets, "ranges",
+                     ranges);
+}
+
+static json_t *columns_json(const graft_columns *columns, bool filled)
+{
+    json_t *list = columns->count ? json_array() : NULL;
+    for (size_t i = 0; i < columns->count; i++) {
+        const graft_column *column = &columns->items[i];
+        const size_t count = column->category_count;
+        json_t *fill = !filled ? NULL
+                       : count ? json_text(column->categories[(size_t)column->fill])
+                               : json_number(column->fill);
+        json_array_append_new(
+            list, json_pack("{s:o, s:o*, s:o*}", "name", json_text(column->name), "categories",
+                            count ? json_names(column->categories, count) : NULL, "fill", fill));
+    }
+    return list;
+}
 
 static json_t *model_json(const graft_model_info *model)
 {
@@ -14,11 +45,14 @@ static json_t *model_json(const graft_model_info *model)
                                         layer->text, "output", json_shape(layer->output),
                                         "parameters", (json_int_t)layer->parameters));
     }
-    return json_pack("{s:s, s:o, s:o, s:o, s:I, s:{s:f, s:f}, s:s, s:b}", "layer_list",
-                     model->layers, "layers", layers, "input", json_shape(model->input), "output",
-                     json_shape(model->output), "parameters", (json_int_t)model->parameters,
-                     "scale", "offset", model->input_offset, "range", model->input_range, "loss",
-                     model->loss, "classifies", model->classifies);
+    return json_pack("{s:s, s:o, s:o, s:o, s:I, s:o*, s:b, s:o, s:o*, s:o, s:s, s:b, s:o*}",
+                     "layer_list", model->layers, "layers", layers, "input",
+                     json_shape(model->input), "output", json_shape(model->output), "parameters",
+                     (json_int_t)model->parameters, "columns", columns_json(&model->columns, true),
+                     "resizes", model->resizes, "scale", scaling_json(&model->input_scale),
+                     "targets", columns_json(&model->targets, false), "target_scale",
+                     scaling_json(&model->target_scale), "loss", model->loss, "classifies",
+                     model->classifies, "classes", json_classes(model));
 }
 
 static void print_row(int width, const char *name, const char *text, graft_shape shape,
@@ -33,6 +67,65 @@ static void print_row(int width, const char *name, const char *text, graft_shape
     putchar('\n');
 }
 
+static void print_formula(const graft_scaling *scaling, size_t place)
+{
+    place = scaling->count > 1 ? place : 0;
+    if (!scaling->count)
+        fputs("as it is", stdout);
+    else if (scaling->offsets[place] != 0)
+        printf("(x - %.7g) / %.7g", scaling->offsets[place], scaling->ranges[place]);
+    else
+        printf("x / %.7g", scaling->ranges[place]);
+}
+
+static void print_names(const char *const *names, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        print_name(i ? ", " : "", names[i]);
+}
+
+static void print_columns(const graft_columns *columns, const graft_scaling *scaling, bool filled)
+{
+    size_t place = 0;
+    for (const graft_column *next = columns->items; next < columns->items + columns->count;
+         next++) {
+        print_name(columns->named ? "  " : "  column ", next->name);
+        fputs(next->category_count ? ": one of " : ": ", stdout);
+        if (next->category_count)
+            print_names(next->categories, next->category_count);
+        else
+            print_formula(scaling, place++);
+        place += next->category_count;
+        if (filled && next->category_count)
+            print_name("; if missing, ", next->categories[(size_t)next->fill]);
+        else if (filled)
+            printf("; if missing, %.7g", next->fill);
+        putchar('\n');
+    }
+}
+
+static void print_preprocessing(const graft_model_info *model)
+{
+    const graft_scaling *scaling = &model->input_scale;
+    printf("preprocessing:%s", model->resizes ? " pictures are resized to the input;" : "");
+    if (model->columns.count) {
+        puts(" a table's columns");
+        print_columns(&model->columns, scaling, true);
+    } else if (scaling->count > 1) {
+        printf(" along axis %d\n", scaling->axis);
+        for (size_t place = 0; place < scaling->count; place++) {
+            printf("  %zu: ", place);
+            print_formula(scaling, place);
+            putchar('\n');
+        }
+    } else {
+        fputs(scaling->count ? " " : " none", stdout);
+        if (scaling->count)
+            print_formula(scaling, 0);
+        putchar('\n');
+    }
+}
+
 static void print_model(const graft_model_info *model)
 {
     int width = (int)strlen("layer");
@@ -45,14 +138,13 @@ static void print_model(const graft_model_info *model)
         const graft_layer_info *layer = &model->layer_infos[i];
         print_row(width, layer->name, layer->text, layer->output, layer->parameters);
     }
-    printf("\nparameters: %" PRId64 "\npreprocessing: ", model->parameters);
-    if (model->input_offset != 0)
-        printf("(x - %.9g) / %.9g\n", model->input_offset, model->input_range);
-    else if (model->input_range != 1)
-        printf("x / %.9g\n", model->input_range);
-    else
-        puts("none");
+    printf("\nparameters: %" PRId64 "\n", model->parameters);
+    print_preprocessing(model);
     printf("loss: %s, on %s\n", model->loss, model->classifies ? "classes" : "numbers");
+    if (model->targets.count) {
+        puts("targets:");
+        print_columns(&model->targets, &model->target_scale, false);
+    }
 }
 
 static int info(const invocation *given)

@@ -2,6 +2,7 @@
 #include "cli/cli.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <sys/ioctl.h>
 
 enum { BAR_WIDTH = 20 };
@@ -35,10 +36,15 @@ bool progress_show(void *user, const graft_progress *progress)
     double rate = (double)progress->samples / progress->seconds;
     if (progress->epoch_ended) {
         progress_clear(display);
-        fprintf(stderr, "epoch %" PRId64 "/%" PRId64 "  loss %.4g  %.0f samples/s  %.2f s\n",
-                progress->epoch, progress->epochs, progress->loss, rate, progress->seconds);
+        fprintf(stderr, "epoch %" PRId64 "/%" PRId64 "  loss %.4g", progress->epoch,
+                progress->epochs, progress->loss);
+        if (!isnan(progress->validation.loss))
+            fprintf(stderr, "  validation loss %.4g", progress->validation.loss);
+        if (!isnan(progress->validation.accuracy))
+            fprintf(stderr, "  accuracy %.4f", progress->validation.accuracy);
+        fprintf(stderr, "  %.0f samples/s  %.2f s\n", rate, progress->seconds);
     }
-    if (display->terminal && progress->steps < progress->total_steps) {
+    if (display->terminal && !progress->last) {
         draw_bar(progress, rate);
         display->drawn = true;
     }

@@ -1,5 +1,6 @@
 /* What every command prints. */
 #include "cli/cli.h"
+#include "cli/names.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -83,6 +84,26 @@ json_t *json_shape(graft_shape shape)
     for (int axis = 0; axis < shape.rank; axis++)
         json_array_append_new(sizes, json_integer(shape.sizes[axis]));
     return sizes;
+}
+
+void print_name(const char *prefix, const char *name)
+{
+    fputs(prefix, stdout);
+    for (; *name; name++)
+        putchar((unsigned char)*name < ' ' ? ' ' : *name);
+}
+
+json_t *json_names(const char *const *names, size_t count)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, json_text(names[i]));
+    return list;
+}
+
+json_t *json_classes(const graft_model_info *model)
+{
+    return model->class_names ? json_names(model->class_names, (size_t)model->classes) : NULL;
 }
 
 void announce_device(const invocation *given, const graft_device *device)

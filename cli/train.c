@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -21,7 +22,8 @@ graft_job *job_from(const invocation *given, const char *path, int *status)
         if (value && !graft_job_set(job, key->name, value, &error))
             *status = usage_error(given, "--%s: %s", key->name, error.message);
     }
-    if (!*status && !path && !graft_job_get(job, "layers") && !graft_job_get(job, "model"))
+    if (!*status && !path && !graft_job_get(job, "layers") && !graft_job_get(job, "model") &&
+        !graft_job_get(job, "resume"))
         *status = usage_error(given, "give a job file, or --layers, --inputs and --targets");
     if (!*status)
         return job;
@@ -60,30 +62,160 @@ static graft_device *open_and_load(const invocation *given, graft_job *job, graf
     return NULL;
 }
 
-static int print_result(const invocation *given, const graft_device *device, const char *output,
-                        const graft_train_result *result, json_t *profile)
+static const struct {
+    const char *key, *sentence;
+} stops[] = {
+    [GRAFT_STOP_EPOCHS] = {"epochs", "the last of \"epochs\""},
+    [GRAFT_STOP_TARGET_ERROR] = {"target-error", "the loss reached \"target-error\""},
+    [GRAFT_STOP_PATIENCE] = {"patience", "the validation loss did not improve within \"patience\""},
+};
+
+static void add_evaluation(json_t *object, const char *loss, const char *accuracy,
+                           graft_evaluation measured)
 {
-    bool tested = !isnan(result->test.loss);
+    if (isnan(measured.loss))
+        return;
+    json_object_set_new(object, loss, json_number(measured.loss));
+    json_object_set_new(object, accuracy, json_number(measured.accuracy));
+}
+
+static json_t *result_json(const graft_device *device, const char *output,
+                           const graft_train_result *result, json_t *profile)
+{
+    json_t *object = json_pack(
+        "{s:o, s:I, s:I, s:o, s:o, s:s, s:o*, s:b, s:o*, s:O*}", "device",
+        json_text(graft_device_id(device)), "epochs", (json_int_t)result->epochs, "steps",
+        (json_int_t)result->steps, "loss", json_number(result->loss), "seconds",
+        json_number(result->seconds), "stop", stops[result->stop].key, "best_epoch",
+        isnan(result->validation.loss) ? NULL : json_integer(result->best_epoch), "streamed",
+        result->streamed, "output", output ? json_text(output) : NULL, "profile", profile);
+    add_evaluation(object, "validation_loss", "validation_accuracy", result->validation);
+    add_evaluation(object, "test_loss", "test_accuracy", result->test);
+    return object;
+}
+
+static void print_evaluation(const char *name, graft_evaluation measured)
+{
+    if (!isnan(measured.loss))
+        printf("%s loss %.4g\n", name, measured.loss);
+    if (!isnan(measured.accuracy))
+        printf("%s accuracy %.4f\n", name, measured.accuracy);
+}
+
+static int print_result(const invocation *given, const graft_device *device, graft_job *job,
+                        json_t *profile)
+{
+    const char *output = graft_job_get(job, "output");
+    const graft_train_params *params = graft_job_params(job);
+    const graft_train_result *result = params->result;
     if (given->json)
-        return print_json(json_pack("{s:o, s:I, s:I, s:o, s:o, s:o*, s:o*, s:o*, s:O*}", "device",
-                                    json_text(graft_device_id(device)), "epochs",
-                                    (json_int_t)result->epochs, "steps", (json_int_t)result->steps,
-                                    "loss", json_number(result->loss), "seconds",
-                                    json_number(result->seconds), "test_loss",
-                                    tested ? json_number(result->test.loss) : NULL, "test_accuracy",
-                                    tested ? json_number(result->test.accuracy) : NULL, "output",
-                                    output ? json_text(output) : NULL, "profile", profile));
+        return print_json(result_json(device, output, result, profile));
     if (profile)
         print_profile(profile);
     printf("trained %" PRId64 " steps on %s in %.2f s; loss %.4g\n", result->steps,
            graft_device_id(device), result->seconds, result->loss);
-    if (tested)
-        printf("test loss %.4g\n", result->test.loss);
-    if (!isnan(result->test.accuracy))
-        printf("test accuracy %.4f\n", result->test.accuracy);
+    if (result->stop != GRAFT_STOP_EPOCHS || params->target_error > 0 || params->patience)
+        printf("stopped after epoch %" PRId64 ": %s%s\n", result->epochs,
+               stops[result->stop].sentence,
+               result->stop == GRAFT_STOP_EPOCHS && params->target_error > 0
+                   ? "; the target error was not reached"
+                   : "");
+    if (!isnan(result->validation.loss))
+        printf("kept the best epoch, %" PRId64 "\n", result->best_epoch);
+    print_evaluation("validation", result->validation);
+    print_evaluation("test", result->test);
     if (output)
         printf("saved %s\n", output);
     return 0;
+}
+
+static volatile sig_atomic_t interruption;
+
+static void note_interruption(int number)
+{
+    interruption = number;
+}
+
+/* The first signal ends the run at the next report, with a checkpoint; a second ends it at once. */
+static void catch_interruptions(void)
+{
+    static const int numbers[] = {SIGINT, SIGTERM};
+    const struct sigaction once = {.sa_handler = note_interruption,
+                                   .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
+    for (size_t i = 0; i < LENGTH(numbers); i++)
+        sigaction(numbers[i], &once, NULL);
+}
+
+typedef struct watcher {
+    progress_display display;
+    bool quiet;
+    int64_t reports;
+    double shown_seconds;
+} watcher;
+
+/* Thousands of tiny epochs get a line every so often, not one each. */
+static bool watch(void *user, const graft_progress *progress)
+{
+    enum { MOST_EPOCH_LINES = 200 };
+    static const double LINE_SECONDS = 0.5;
+    watcher *screen = user;
+    if (!screen->quiet && !screen->reports++)
+        fprintf(stderr, "batches of %" PRId64 "%s\n", progress->batch,
+                progress->streamed ? "; the data does not fit on the device, so it is streamed"
+                                   : "");
+    const bool due = progress->epochs <= MOST_EPOCH_LINES || !progress->epoch_ended ||
+                     progress->epoch == 1 || progress->last ||
+                     progress->seconds >= screen->shown_seconds + LINE_SECONDS;
+    if (due && progress->epoch_ended)
+        screen->shown_seconds = progress->seconds;
+    if (due && !screen->quiet)
+        progress_show(&screen->display, progress);
+    return !interruption;
+}
+
+static void introduce(const invocation *given, graft_job *job, const graft_device *device)
+{
+    announce_device(given, device);
+    if (given->quiet)
+        return;
+    fputs(graft_data_summary(graft_job_data(job)), stderr);
+    fputs(graft_data_summary(graft_job_params(job)->test), stderr);
+    if (graft_job_get(job, "resume"))
+        fprintf(stderr, "resuming %s\n", graft_job_get(job, "resume"));
+    if (!graft_job_get(job, "output"))
+        fputs("the job has no \"output\", so the model will not be saved\n", stderr);
+}
+
+static int run_job(const invocation *given, graft_job *job, graft_device *device)
+{
+    const char *terminal = getenv("TERM");
+    watcher screen = {.display.terminal =
+                          isatty(STDERR_FILENO) && (!terminal || strcmp(terminal, "dumb") != 0),
+                      .quiet = given->quiet};
+    graft_train_result result = {0};
+    graft_train_params *params = graft_job_params(job);
+    params->progress = watch;
+    params->progress_user = &screen;
+    params->result = &result;
+
+    graft_error error;
+    const bool profiles = flag_value(given, "profile");
+    json_t *profile = profiles ? measure_step(device, graft_job_model(job), graft_job_data(job),
+                                              params, 1, true, &error)
+                               : NULL;
+    catch_interruptions();
+    bool done = (profile || !profiles) && graft_job_run(job, device, &error);
+    progress_clear(&screen.display);
+    int status = done ? print_result(given, device, job, profile) : failure(&error);
+    json_decref(profile);
+    *params = (graft_train_params){0};
+    if (done || error.status != GRAFT_CANCELLED)
+        return status;
+    fputs(graft_job_get(job, "output") || graft_job_get(job, "checkpoint")
+              ? "to go on, give the same command with --resume and that file\n"
+              : "nothing was saved, since the job has no \"checkpoint\" or \"output\"\n",
+          stderr);
+    return 128 + interruption; /* as shells report a signal */
 }
 
 static int train(const invocation *given)
@@ -92,33 +224,13 @@ static int train(const invocation *given)
     graft_job *job = job_from(given, given->operands[0], &status);
     if (!job)
         return status;
-    const char *terminal = getenv("TERM");
-    progress_display display = {.terminal = isatty(STDERR_FILENO) &&
-                                            (!terminal || strcmp(terminal, "dumb") != 0)};
-    graft_train_result result = {0};
-    graft_train_params *params = graft_job_params(job);
-    params->progress = given->quiet ? NULL : progress_show;
-    params->progress_user = &display;
-    params->result = &result;
-
     graft_error error;
     const char *output = graft_job_get(job, "output");
-    bool safe = !output ||
-                graft_file_check_output(
-                    output, (const char *[]){given->operands[0], given->device.config}, 2, &error);
+    bool safe = !output || graft_file_check_output(output, &given->device.config, 1, &error);
     graft_device *device = safe ? open_and_load(given, job, &error) : NULL;
     if (device)
-        announce_device(given, device);
-    if (device && !output && !given->quiet)
-        fputs("the job has no \"output\", so the model will not be saved\n", stderr);
-    bool profiles = device && flag_value(given, "profile");
-    json_t *profile = profiles ? measure_step(device, graft_job_model(job), graft_job_data(job),
-                                              params, 1, true, &error)
-                               : NULL;
-    bool done = device && (profile || !profiles) && graft_job_run(job, device, &error);
-    progress_clear(&display);
-    status = done ? print_result(given, device, output, &result, profile) : failure(&error);
-    json_decref(profile);
+        introduce(given, job, device);
+    status = device ? run_job(given, job, device) : failure(&error);
     graft_job_free(job);
     graft_device_free(device);
     return status;

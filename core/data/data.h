@@ -6,6 +6,8 @@
 #include "base/words.h"
 #include "io/tensor.h"
 
+#include <graft/model.h>
+
 /* The inputs or the targets. */
 typedef struct data_part {
     const char *name;    /* for messages: the path, or what it is; NULL when absent */
@@ -53,6 +55,11 @@ typedef struct data_pattern {
     bool resizes;
     bool held_out; /* in a .npz, x_test is preferred to x_train */
 } data_pattern;
+
+static inline data_pattern model_pattern(const graft_model_info *info)
+{
+    return (data_pattern){info->columns, info->targets, info->input, info->resizes};
+}
 
 /* `pattern` may be NULL. */
 graft_data *data_load(const graft_data_params *params, const data_pattern *pattern,

@@ -1,8 +1,6 @@
 /* Tells what kind of data a path names, and reads it. */
 #include "data/load.h"
 
-#include <graft/model.h>
-
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -257,7 +255,7 @@ graft_data *graft_data_load(const graft_data_params *params, graft_error *error)
     const graft_model_info *info = params ? graft_model_describe(params->model) : NULL;
     if (!info)
         return data_load(params, NULL, error);
-    return data_load(
-        params, &(data_pattern){info->columns, info->targets, info->input, info->resizes, true},
-        error);
+    data_pattern pattern = model_pattern(info);
+    pattern.held_out = true;
+    return data_load(params, &pattern, error);
 }

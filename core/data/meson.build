@@ -8,6 +8,7 @@ core_sources += files(
   'layout.c',
   'load.c',
   'load_table.c',
+  'preprocessing.c',
   'table.c',
   'vocabulary.c',
 )

@@ -243,6 +243,38 @@ bool graft_file_save(const char *path, const void *bytes, size_t size, graft_err
     return file_replace(path, &(span){bytes, size}, 1, true, error);
 }
 
+static bool same_file(const char *path, const struct stat *other)
+{
+    struct stat status;
+    return !stat(path, &status) && status.st_dev == other->st_dev && status.st_ino == other->st_ino;
+}
+
+/* A source may name a part of a file, as in "data.npz:x". */
+static bool is_source(const char *source, const struct stat *target)
+{
+    char whole[PATH_MAX];
+    const char *colon = strrchr(source, ':');
+    snprintf(whole, sizeof whole, "%.*s", colon ? (int)(colon - source) : 0, source);
+    return same_file(source, target) || same_file(whole, target);
+}
+
+/* Gives the name within the folder. */
+static const char *folder_of(const char *path, char folder[PATH_MAX])
+{
+    const char *slash = strrchr(path, '/');
+    const char *name = slash ? slash + 1 : path;
+    snprintf(folder, PATH_MAX, "%.*s.", (int)(name - path), path);
+    return name;
+}
+
+bool paths_equal(const char *a, const char *b)
+{
+    char folders[2][PATH_MAX];
+    struct stat status;
+    return !strcmp(folder_of(a, folders[0]), folder_of(b, folders[1])) &&
+           !stat(folders[0], &status) && same_file(folders[1], &status);
+}
+
 bool graft_file_check_output(const char *path, const char *const *sources, size_t count,
                              graft_error *error)
 {
@@ -251,9 +283,7 @@ bool graft_file_check_output(const char *path, const char *const *sources, size_
     struct stat target;
     bool exists = !stat(path, &target);
     for (size_t i = 0; exists && i < count; i++) {
-        struct stat source;
-        if (sources[i] && !stat(sources[i], &source) && source.st_dev == target.st_dev &&
-            source.st_ino == target.st_ino)
+        if (sources[i] && is_source(sources[i], &target))
             return FAIL(error, GRAFT_INVALID, "%s: the output would overwrite an input", path);
     }
     /* Opening a pipe to test it would end its reader's input. */

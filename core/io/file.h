@@ -57,6 +57,8 @@ bool file_replace(const char *path, const span *parts, size_t count, bool durabl
 /* Always false. `number` is an errno value. */
 bool fail_system(const char *path, const char *action, int number, graft_error *error);
 
+/* Whether they are one name in one folder. The file need not exist. */
+bool paths_equal(const char *a, const char *b);
 /* In any case. `ending` includes its dot. */
 bool path_ends_with(const char *path, const char *ending);
 /* `path` as seen from the folder of `file`; a leading "~/" is the home folder. */

@@ -2,6 +2,7 @@
 
 #include "base/shape.h"
 #include "base/words.h"
+#include "io/npz.h"
 
 #include <stdlib.h>
 
@@ -14,6 +15,7 @@ static const struct {
     {"F32", {'f', 4, false}},  {"F64", {'f', 8, false}}, {"F16", {'f', 2, false}},
     {"BF16", {'B', 2, false}}, {"I64", {'i', 8, false}}, {"I32", {'i', 4, false}},
     {"I16", {'i', 2, false}},  {"I8", {'i', 1, false}},  {"U8", {'u', 1, false}},
+    {"U64", {'u', 8, false}},  {"U32", {'u', 4, false}}, {"U16", {'u', 2, false}},
     {"BOOL", {'u', 1, false}},
 };
 
@@ -104,12 +106,56 @@ static bool read_values(safetensors *file, reader *in, graft_error *error)
     return file->values && reader_finish(in, error);
 }
 
+static bool describe(json_t *header, const char *name, const char *type, graft_shape shape,
+                     size_t begin, size_t end)
+{
+    return !json_object_set_new(header, name,
+                                json_pack("{s:s, s:o, s:[II]}", "dtype", type, "shape",
+                                          shape_to_json(shape), "data_offsets", (json_int_t)begin,
+                                          (json_int_t)end));
+}
+
+static const char *const type_codes[] = {
+    [GRAFT_FLOAT32] = "F32", [GRAFT_INT32] = "I32", [GRAFT_UINT32] = "U32", [GRAFT_UINT8] = "U8"};
+
+static bool add_array(safetensors *file, npz *archive, size_t index, buffer *values,
+                      graft_error *error)
+{
+    graft_tensor tensor;
+    if (!npz_read(archive, index, &tensor, error))
+        return false;
+    const size_t begin = values->bytes;
+    char *room = buffer_extend(values, tensor_bytes(&tensor), error);
+    if (room)
+        memcpy(room, tensor.values, tensor_bytes(&tensor));
+    free((void *)tensor.values);
+    return room && (describe(file->header, archive->names[index], type_codes[tensor.type],
+                             tensor.shape, begin, values->bytes) ||
+                    FAIL(error, GRAFT_INVALID, "%s: an array's name is not UTF-8", file->path));
+}
+
+static bool read_npz(safetensors *file, graft_error *error)
+{
+    npz archive;
+    buffer values = {0};
+    file->header = json_object();
+    bool done = npz_open(&archive, file->path, error) && (file->header || FAIL_MEMORY(error));
+    for (size_t i = 0; done && i < archive.count; i++)
+        done = add_array(file, &archive, i, &values, error);
+    file->values = values.data;
+    npz_close(&archive);
+    return done;
+}
+
 bool safetensors_open(safetensors *file, const char *path, graft_error *error)
 {
     *file = (safetensors){.path = path};
     reader in;
-    bool done = reader_open(&in, path, error) && read_header(file, &in, error) &&
-                read_values(file, &in, error);
+    uint8_t magic[MAGIC_BYTES];
+    bool done =
+        reader_open(&in, path, error) && reader_peek(&in, magic, error) &&
+        (npz_recognise(magic) ? read_npz(file, error)
+                              : read_header(file, &in, error) && read_values(file, &in, error));
     reader_close(&in);
     return done;
 }
@@ -137,28 +183,31 @@ bool safetensors_take(const safetensors *file, const char *name, graft_shape sha
            FAIL_AT(error, "%s: tensor \"%s\"", file->path, name);
 }
 
-/* The 8-byte counters go first, so that every tensor is aligned. */
-static bool lay_out(json_t *header, const named_tensor *tensors, size_t count, int64_t *counters,
+static size_t saved_size(graft_type type)
+{
+    return type == GRAFT_INT32 ? sizeof(int64_t) : graft_type_size(type);
+}
+
+/* The widest types go first, so that every tensor is aligned. `wide` has room for the integers. */
+static bool lay_out(json_t *header, const named_tensor *tensors, size_t count, int64_t *wide,
                     span *parts)
 {
-    json_int_t offset = 0;
-    for (size_t turn = 0; turn < 2 * count; turn++) {
-        const named_tensor *next = &tensors[turn < count ? turn : turn - count];
-        bool counter = next->tensor.type == GRAFT_INT32;
-        if (counter != (turn < count))
-            continue;
-        *parts = (span){next->tensor.values, tensor_bytes(&next->tensor)};
-        if (counter) {
-            *counters = *(const int32_t *)next->tensor.values;
-            *parts = (span){counters++, sizeof *counters};
+    size_t offset = 0;
+    for (size_t size = sizeof *wide; size; size /= 2) {
+        for (const named_tensor *next = tensors; next < tensors + count; next++) {
+            const graft_tensor *tensor = &next->tensor;
+            if (saved_size(tensor->type) != size)
+                continue;
+            const bool widens = tensor->type == GRAFT_INT32;
+            const size_t elements = (size_t)graft_shape_count(&tensor->shape);
+            *parts++ = (span){widens ? wide : tensor->values, elements * size};
+            for (size_t i = 0; widens && i < elements; i++)
+                *wide++ = ((const int32_t *)tensor->values)[i];
+            if (!describe(header, next->name, widens ? "I64" : type_codes[tensor->type],
+                          tensor->shape, offset, offset + elements * size))
+                return false;
+            offset += elements * size;
         }
-        json_int_t begin = offset;
-        offset += (json_int_t)parts++->bytes;
-        if (json_object_set_new(header, next->name,
-                                json_pack("{s:s, s:o, s:[II]}", "dtype", counter ? "I64" : "F32",
-                                          "shape", shape_to_json(next->tensor.shape),
-                                          "data_offsets", begin, offset)))
-            return false;
     }
     return true;
 }
@@ -169,11 +218,15 @@ bool safetensors_save(const char *path, const named_tensor *tensors, size_t coun
     enum { LEADING_PARTS = 3 };
     json_t *header = json_pack("{s:O}", "__metadata__", metadata);
     span *parts = allocate(count + LEADING_PARTS, sizeof *parts, NULL);
-    int64_t *counters = allocate(count, sizeof *counters, NULL);
-    char *json = header && parts && counters &&
-                         lay_out(header, tensors, count, counters, parts + LEADING_PARTS)
-                     ? json_dumps(header, JSON_COMPACT)
-                     : NULL;
+    int64_t integers = 0;
+    for (size_t i = 0; i < count; i++)
+        if (tensors[i].tensor.type == GRAFT_INT32)
+            integers += graft_shape_count(&tensors[i].tensor.shape);
+    int64_t *wide = allocate((size_t)integers, sizeof *wide, NULL);
+    char *json =
+        header && parts && wide && lay_out(header, tensors, count, wide, parts + LEADING_PARTS)
+            ? json_dumps(header, JSON_COMPACT)
+            : NULL;
     bool done = json || FAIL_MEMORY(error);
     if (done) {
         uint64_t length = (uint64_t)round_up((int64_t)strlen(json), 8);
@@ -183,7 +236,7 @@ bool safetensors_save(const char *path, const named_tensor *tensors, size_t coun
         done = file_replace(path, parts, count + LEADING_PARTS, true, error);
     }
     free(json);
-    free(counters);
+    free(wide);
     free(parts);
     json_decref(header);
     return done;

@@ -13,7 +13,8 @@ typedef struct safetensors {
     char *values;
 } safetensors;
 
-/* Reads and checks the whole file. Close it even after a failure. */
+/* Reads and checks the whole file; a .npz is taken as one with no metadata. Close it even after a
+ * failure. */
 bool safetensors_open(safetensors *file, const char *path, graft_error *error);
 void safetensors_close(safetensors *file);
 /* Copies a tensor's values, which must have this shape and convert to this type. */

@@ -64,6 +64,7 @@ static bool size_layers(void *context)
     if (!graft_graph_check(run->graph, run->error) || !y)
         return false;
     state->parameters = net.parameters;
+    state->activated = net.activated;
     state->info.output = shape_rest(y->shape);
     state->info.layer_infos = net.layers.items;
     state->info.layer_count = (size_t)net.layers.count;
@@ -78,7 +79,7 @@ model_state *state_create(const graft_model *model, graft_shape input, graft_err
     dry_run run = {state, graft_graph_create(error), error};
     if (state) {
         state->calls = model->calls;
-        state->info = (graft_model_info){.layers = model->layers, .input = input, .input_range = 1};
+        state->info = (graft_model_info){.layers = model->layers, .input = input};
     }
     bool done = state && run.graph && arena_guard(&state->memory, size_layers, &run, error);
     graft_graph_free(run.graph);
@@ -86,6 +87,20 @@ model_state *state_create(const graft_model *model, graft_shape input, graft_err
         return state;
     state_free(state);
     return NULL;
+}
+
+void state_settle(model_state *state, const loss_kind *loss, int64_t labels)
+{
+    graft_model_info *info = &state->info;
+    state->loss = loss;
+    info->loss = loss->name;
+    info->probabilities = loss->takes_logits;
+    info->labels = labels;
+    info->classifies = labels > 0;
+    info->classes = labels ? max64(2, graft_shape_count(&info->output) / labels) : 0;
+    info->class_names = labels && info->targets.count && info->targets.items->category_count
+                            ? info->targets.items->categories
+                            : NULL;
 }
 
 void state_free(model_state *state)
@@ -117,44 +132,112 @@ void arrays_free(graft_array **arrays, int count)
     free(arrays);
 }
 
+static bool upload_vector(graft_array **array, size_t count, const double *numbers,
+                          graft_device *device, graft_error *error)
+{
+    if (count < 2)
+        return true;
+    float *values = allocate(count, sizeof *values, error);
+    for (size_t i = 0; values && i < count; i++)
+        values[i] = (float)numbers[i];
+    *array = values
+                 ? graft_array_create(
+                       device, &(graft_array_params){GRAFT_SHAPE((int64_t)count), .values = values},
+                       error)
+                 : NULL;
+    free(values);
+    return *array;
+}
+
+static bool upload_scaling(graft_array **pair, const graft_scaling *scaling, graft_device *device,
+                           graft_error *error)
+{
+    return upload_vector(&pair[0], scaling->count, scaling->offsets, device, error) &&
+           upload_vector(&pair[1], scaling->count, scaling->ranges, device, error);
+}
+
 graft_array **state_upload(const model_state *state, const model_state *source,
                            graft_device *device, graft_error *error)
 {
-    graft_array **arrays = allocate((size_t)state->parameters.count, sizeof(graft_array *), error);
-    for (int i = 0; arrays && i < state->parameters.count; i++) {
+    const int count = state->parameters.count;
+    graft_array **arrays = allocate((size_t)state_array_count(state), sizeof(graft_array *), error);
+    bool done = arrays;
+    for (int i = 0; done && i < count; i++) {
         const parameter *next = &state->parameters.items[i];
         arrays[i] = graft_array_create(
             device,
             &(graft_array_params){next->host.tensor.shape, next->host.tensor.type, next->layout,
                                   source ? source->parameters.items[i].host.tensor.values : NULL},
             error);
-        if (!arrays[i]) {
-            error_prefix(error, "the weights \"%s\"", next->host.name);
-            arrays_free(arrays, i);
-            return NULL;
-        }
+        done = arrays[i] || FAIL_AT(error, "the weights \"%s\"", next->host.name);
     }
-    return arrays;
+    if (done &&
+        upload_scaling(arrays + count + INPUT_OFFSETS, &state->info.input_scale, device, error) &&
+        upload_scaling(arrays + count + TARGET_OFFSETS, &state->info.target_scale, device, error))
+        return arrays;
+    arrays_free(arrays, state_array_count(state));
+    return NULL;
+}
+
+/* A scaling's offsets or ranges, to broadcast over a batch like x. */
+static graft_node *scaling_term(const graft_scaling *scaling, const double *numbers,
+                                graft_array *array, const graft_node *x)
+{
+    if (!x || !array)
+        return node_like(x, *numbers);
+    graft_shape shape = {x->shape.rank, {1, 1, 1, 1, 1, 1, 1, 1}};
+    shape.sizes[1 + scaling->axis] = (int64_t)scaling->count;
+    return graft_reshape(graft_input(x->graph, array), shape);
+}
+
+static graft_node *apply_scaling(const graft_scaling *scaling, graft_array *const *pair,
+                                 graft_node *x)
+{
+    if (!scaling->count)
+        return x;
+    return graft_divide(graft_subtract(x, scaling_term(scaling, scaling->offsets, pair[0], x)),
+                        scaling_term(scaling, scaling->ranges, pair[1], x));
+}
+
+static graft_node *undo_scaling(const graft_scaling *scaling, graft_array *const *pair,
+                                graft_node *x)
+{
+    if (!scaling->count)
+        return x;
+    return graft_add(graft_multiply(x, scaling_term(scaling, scaling->ranges, pair[1], x)),
+                     scaling_term(scaling, scaling->offsets, pair[0], x));
 }
 
 forward_pass state_forward(const model_state *state, network *net, graft_node *inputs)
 {
     const graft_model_info *info = &state->info;
-    int64_t batch = graft_node_shape(inputs).sizes[0];
+    graft_array *const *scalings = net->arrays + state->parameters.count;
+    const int64_t batch = graft_node_shape(inputs).sizes[0];
+    const graft_shape shape = shape_prepend(batch, info->input);
     graft_node *x = graft_cast(inputs, GRAFT_FLOAT32);
-    x = graft_divide(graft_subtract(x, node_like(x, info->input_offset)),
-                     node_like(x, info->input_range));
-    graft_node *y =
-        network_apply(net, state->calls, graft_reshape(x, shape_prepend(batch, info->input)));
+    /* One scale for all values fuses with whatever made the flat batch. */
+    x = apply_scaling(&info->input_scale, scalings + INPUT_OFFSETS,
+                      info->input_scale.count > 1 ? graft_reshape(x, shape) : x);
+    graft_node *y = network_apply(net, state->calls, graft_reshape(x, shape));
     graft_shape rows = GRAFT_SHAPE(batch, graft_shape_count(&info->output));
     net->graph->label = state->loss->name;
-    return (forward_pass){graft_reshape(y, rows), graft_reshape(y ? net->logits : NULL, rows)};
+    forward_pass pass = {graft_reshape(y, rows), graft_reshape(y ? net->logits : NULL, rows),
+                         .scalings = scalings};
+    pass.numbers = undo_scaling(&info->target_scale, scalings + TARGET_OFFSETS, pass.outputs);
+    return pass;
 }
 
 graft_node *state_losses(const model_state *state, forward_pass pass, graft_node *targets)
 {
-    targets = graft_cast(targets, state->info.classifies ? GRAFT_INT32 : GRAFT_FLOAT32);
-    if (!pass.outputs || !pass.logits || !targets)
-        return NULL;
-    return state->loss->build(state->loss->takes_logits ? pass.logits : pass.outputs, targets);
+    return loss_apply(state->loss, state->loss->takes_logits ? pass.logits : pass.numbers,
+                      graft_cast(targets, state->info.classifies ? GRAFT_INT32 : GRAFT_FLOAT32));
+}
+
+graft_node *state_objective(const model_state *state, forward_pass pass, graft_node *targets)
+{
+    pass.numbers = pass.outputs;
+    if (state->info.target_scale.count)
+        targets = apply_scaling(&state->info.target_scale, pass.scalings + TARGET_OFFSETS,
+                                graft_cast(targets, GRAFT_FLOAT32));
+    return state_losses(state, pass, targets);
 }

@@ -12,6 +12,7 @@ typedef struct model_state {
     graft_model_info info;
     const loss_kind *loss;
     parameter_list parameters;
+    bool activated; /* the last layer is an activation */
 } model_state;
 
 struct graft_model {
@@ -28,22 +29,47 @@ model_state *state_create(const graft_model *model, graft_shape input, graft_err
 void state_free(model_state *state);
 /* Gives every parameter zeroed host memory. */
 bool state_allocate(model_state *state, graft_error *error);
-/* Allocates, and takes every parameter from a state_dict, which may hold nothing else. */
+/* Fills in what follows from the loss, the target columns, and a sample's count of labels, which is
+ * 0 for regression. */
+void state_settle(model_state *state, const loss_kind *loss, int64_t labels);
+/* Allocates, and takes every parameter from a state_dict, which may hold nothing else but a
+ * checkpoint's run. */
 bool state_read(model_state *state, const safetensors *file, graft_error *error);
 void model_adopt(graft_model *model, model_state *state);
 
-/* An array for each parameter, holding the values of `source`, or zeros if that is NULL. */
+/* A checkpoint is a model with this key in its metadata, and tensors whose names begin so. */
+#define RUN_KEY "graft-run"
+#define RUN_PREFIX "run."
+/* `run` and the `extra` tensors are a checkpoint's; otherwise NULL. */
+bool state_save(const model_state *state, const json_t *run, const named_tensor *extra,
+                size_t extra_count, const char *path, graft_error *error);
+graft_model *model_read(const safetensors *file, graft_error *error);
+
+/* The arrays that follow the parameters': the scalings' vectors, each NULL unless it has several.
+ */
+enum { INPUT_OFFSETS, INPUT_RANGES, TARGET_OFFSETS, TARGET_RANGES, SCALING_ARRAYS };
+
+static inline int state_array_count(const model_state *state)
+{
+    return state->parameters.count + SCALING_ARRAYS;
+}
+
+/* Each parameter's array holds the values of `source`, or zeros if that is NULL. */
 graft_array **state_upload(const model_state *state, const model_state *source,
                            graft_device *device, graft_error *error);
 void arrays_free(graft_array **arrays, int count);
 
 typedef struct forward_pass {
     graft_node *outputs, *logits; /* [batch, outputs] */
+    graft_node *numbers;          /* the outputs in the targets' units */
+    graft_array *const *scalings;
 } forward_pass;
 
-/* From a batch of raw inputs. */
+/* From a batch of inputs that are not yet scaled. */
 forward_pass state_forward(const model_state *state, network *net, graft_node *inputs);
-/* One loss a sample, from a batch of raw targets. */
+/* One loss a sample, in the targets' units. */
 graft_node *state_losses(const model_state *state, forward_pass pass, graft_node *targets);
+/* The loss to minimise, on scaled targets. It is the same node if they have no scaling. */
+graft_node *state_objective(const model_state *state, forward_pass pass, graft_node *targets);
 
 #endif

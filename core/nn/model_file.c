@@ -1,7 +1,8 @@
 /* A model's file: a state_dict in safetensors, with one JSON document in the metadata. */
+#include "data/preprocessing.h"
+#include "io/npz.h"
 #include "nn/model.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 enum { FORMAT_VERSION = 1 };
@@ -10,10 +11,15 @@ enum { FORMAT_VERSION = 1 };
 static const char *find_stranger(const model_state *state, const safetensors *file)
 {
     for (void *at = json_object_iter(file->header); at;
-         at = json_object_iter_next(file->header, at))
-        if (find_name("", json_object_iter_key(at), state->parameters.items,
-                      (size_t)state->parameters.count, sizeof(parameter), NULL) < 0)
-            return json_object_iter_key(at);
+         at = json_object_iter_next(file->header, at)) {
+        const char *name = json_object_iter_key(at);
+        bool known = json_object_get(file->metadata, RUN_KEY) &&
+                     !strncmp(name, RUN_PREFIX, strlen(RUN_PREFIX));
+        for (int i = 0; !known && i < state->parameters.count; i++)
+            known = !strcmp(name, state->parameters.items[i].host.name);
+        if (!known)
+            return name;
+    }
     return NULL;
 }
 
@@ -35,82 +41,130 @@ bool state_read(model_state *state, const safetensors *file, graft_error *error)
                         file->path, host->name);
         taken++;
     }
-    if (taken == json_object_size(file->header))
-        return true;
-    const char *stranger = find_stranger(state, file);
-    return FAIL(error, GRAFT_INVALID, "%s: no layer takes the tensor \"%s\"", file->path,
-                stranger ? stranger : "?");
+    const char *stranger =
+        taken == json_object_size(file->header) ? NULL : find_stranger(state, file);
+    return !stranger ||
+           FAIL(error, GRAFT_INVALID, "%s: no layer takes the tensor \"%s\"", file->path, stranger);
+}
+
+static bool fail_damaged(graft_error *error)
+{
+    return FAIL(error, GRAFT_INVALID, "the description of the model is damaged");
+}
+
+typedef struct completion {
+    model_state *state;
+    json_t *description;
+    graft_error *error;
+} completion;
+
+static bool read_meaning(void *context)
+{
+    const completion *run = context;
+    model_state *state = run->state;
+    const char *name;
+    json_int_t labels;
+    const loss_kind *loss;
+    const int64_t outputs = graft_shape_count(&state->info.output);
+    if (json_unpack(run->description, "{s:s, s:I}", "loss", &name, "labels", &labels) ||
+        labels < 0 || (labels && outputs % labels) ||
+        !loss_parse(&state->memory, name, &loss, NULL) || !loss ||
+        !preprocessing_from_json(&state->memory, run->description, &state->info))
+        return fail_damaged(run->error);
+    state_settle(state, loss, labels);
+    return preprocessing_fits(&state->info) || fail_damaged(run->error);
 }
 
 static bool read_description(json_t *description, graft_model **model, graft_error *error)
 {
-    int version = (int)json_integer_value(json_object_get(description, "version"));
+    json_int_t version = json_integer_value(json_object_get(description, "version"));
     if (version > FORMAT_VERSION)
         return FAIL(error, GRAFT_UNSUPPORTED,
-                    "its format version is %d and this Graft reads up to %d; upgrade Graft",
+                    "its format version is %lld and this Graft reads up to %d; upgrade Graft",
                     version, FORMAT_VERSION);
-    graft_model_info info = {0};
-    json_t *input;
-    int classifies;
-    const loss_kind *loss;
-    if (json_unpack(description, "{s:i, s:s, s:o, s:{s:F, s:F}, s:s, s:b}", "version", &version,
-                    "layers", &info.layers, "input", &input, "scale", "offset", &info.input_offset,
-                    "range", &info.input_range, "loss", &info.loss, "classifies", &classifies) ||
-        version < 1 || !shape_from_json(input, &info.input) || info.input.rank < 1 ||
-        info.input.rank == GRAFT_MAX_RANK || !graft_shape_count(&info.input) ||
-        !isnormal((float)info.input_range) || !loss_find(info.loss, &loss, NULL) || !loss ||
-        (loss->takes_logits && !classifies))
-        return FAIL(error, GRAFT_INVALID, "the description of the model is damaged");
-    *model = graft_model_parse(info.layers, error);
-    model_state *state = *model ? state_create(*model, info.input, error) : NULL;
+    const char *layers = json_string_value(json_object_get(description, "layers"));
+    graft_shape input;
+    if (version < 1 || !layers || !shape_from_json(json_object_get(description, "input"), &input) ||
+        input.rank < 1 || input.rank == GRAFT_MAX_RANK || !graft_shape_count(&input))
+        return fail_damaged(error);
+    *model = graft_model_parse(layers, error);
+    model_state *state = *model ? state_create(*model, input, error) : NULL;
     if (!state)
         return false;
-    state->loss = loss;
-    state->info.loss = loss->name;
-    state->info.classifies = classifies;
-    state->info.input_offset = info.input_offset;
-    state->info.input_range = info.input_range;
     model_adopt(*model, state);
-    return true;
+    return arena_guard(&state->memory, read_meaning, &(completion){state, description, error},
+                       error);
 }
 
-static bool read_model(const safetensors *file, graft_model **model, graft_error *error)
+graft_model *model_read(const safetensors *file, graft_error *error)
 {
     const char *json = json_string_value(json_object_get(file->metadata, METADATA_KEY));
-    if (!json)
-        return FAIL(error, GRAFT_INVALID,
-                    "%s: it holds weights but no Graft model; give it as \"init\", with \"layers\"",
-                    file->path);
-    json_t *description = json_loads(json, 0, NULL);
-    bool done = read_description(description, model, error) || FAIL_AT(error, "%s", file->path);
-    json_decref(description);
-    return done && state_read((*model)->state, file, error);
-}
-
-graft_model *graft_model_load(const char *path, graft_error *error)
-{
+    if (!json) {
+        error_set(error, GRAFT_INVALID,
+                  "%s: it holds weights but no Graft model; give it as \"init\", with \"layers\"",
+                  file->path);
+        return NULL;
+    }
     graft_model *model = NULL;
-    safetensors file;
-    bool done =
-        safetensors_open(&file, path ? path : "", error) && read_model(&file, &model, error);
-    safetensors_close(&file);
-    if (done)
+    json_t *description = json_loads(json, 0, NULL);
+    bool done = read_description(description, &model, error) || FAIL_AT(error, "%s", file->path);
+    json_decref(description);
+    if (done && state_read(model->state, file, error))
         return model;
     graft_model_free(model);
     return NULL;
 }
 
-static json_t *make_metadata(const graft_model_info *info)
+graft_model *graft_model_load(const char *path, graft_error *error)
 {
-    json_t *description = json_pack(
-        "{s:i, s:s, s:o, s:{s:f, s:f}, s:s, s:b}", "version", FORMAT_VERSION, "layers",
-        info->layers, "input", shape_to_json(info->input), "scale", "offset", info->input_offset,
-        "range", info->input_range, "loss", info->loss, "classifies", info->classifies);
-    char *json = json_dumps(description, JSON_COMPACT);
-    json_t *metadata = json_pack("{s:s, s:s}", "format", "pt", METADATA_KEY, json);
+    safetensors file;
+    graft_model *model =
+        safetensors_open(&file, path ? path : "", error) ? model_read(&file, error) : NULL;
+    safetensors_close(&file);
+    return model;
+}
+
+/* The metadata's values must be strings. */
+static bool add_document(json_t *metadata, const char *key, const json_t *document)
+{
+    char *json = json_dumps(document, JSON_COMPACT);
+    bool added = !json_object_set_new(metadata, key, json_string(json));
     free(json);
+    return added;
+}
+
+static json_t *make_metadata(const graft_model_info *info, const json_t *run)
+{
+    json_t *description = json_pack("{s:i, s:s, s:o, s:s, s:I}", "version", FORMAT_VERSION,
+                                    "layers", info->layers, "input", shape_to_json(info->input),
+                                    "loss", info->loss, "labels", (json_int_t)info->labels);
+    json_t *metadata = json_pack("{s:s}", "format", "pt");
+    bool whole = preprocessing_to_json(info, description) &&
+                 add_document(metadata, METADATA_KEY, description) &&
+                 (!run || add_document(metadata, RUN_KEY, run));
     json_decref(description);
-    return metadata;
+    if (whole)
+        return metadata;
+    json_decref(metadata);
+    return NULL;
+}
+
+bool state_save(const model_state *state, const json_t *run, const named_tensor *extra,
+                size_t extra_count, const char *path, graft_error *error)
+{
+    const size_t own = (size_t)state->parameters.count;
+    const size_t count = own + extra_count;
+    named_tensor *tensors = allocate(count, sizeof *tensors, NULL);
+    for (size_t i = 0; tensors && i < count; i++)
+        tensors[i] = i < own ? state->parameters.items[i].host : extra[i - own];
+    json_t *metadata = make_metadata(&state->info, run);
+    bool done = !tensors || !metadata ? FAIL_MEMORY(error)
+                : !run && path_ends_with(path, ".npz")
+                    ? npz_save(path, tensors, count, error)
+                    : safetensors_save(path, tensors, count, metadata, error);
+    json_decref(metadata);
+    free(tensors);
+    return done;
 }
 
 bool graft_model_save(const graft_model *model, const char *path, graft_error *error)
@@ -118,15 +172,5 @@ bool graft_model_save(const graft_model *model, const char *path, graft_error *e
     if (!model || !model->state || !path)
         return FAIL(error, GRAFT_INVALID,
                     "saving needs a path, and a model that was trained or loaded");
-    const parameter_list *parameters = &model->state->parameters;
-    named_tensor *tensors = allocate((size_t)parameters->count, sizeof *tensors, NULL);
-    for (int i = 0; tensors && i < parameters->count; i++)
-        tensors[i] = parameters->items[i].host;
-    json_t *metadata = make_metadata(&model->state->info);
-    bool done = tensors && metadata
-                    ? safetensors_save(path, tensors, (size_t)parameters->count, metadata, error)
-                    : FAIL_MEMORY(error);
-    json_decref(metadata);
-    free(tensors);
-    return done;
+    return state_save(model->state, NULL, NULL, 0, path, error);
 }

@@ -22,14 +22,14 @@ static double median(double *rounds)
 /* Epoch after epoch of whole batches. Only the reshuffling between them is left out. */
 static bool time_steps(trainer *run, int64_t steps, double *seconds, graft_error *error)
 {
-    int64_t epoch_steps = data_count(run->data) / run->whole.batch;
+    int64_t epoch_steps = run->training.count / run->whole.batch;
     *seconds = 0;
     for (int64_t done = 0; done < steps; done += epoch_steps) {
-        if (!trainer_rewind(run, done / epoch_steps, error))
+        if (!feed_seek(&run->source, done / epoch_steps, 0, error))
             return false;
         double start = clock_seconds();
-        if (!graft_program_run(run->whole.program, (uint64_t)min64(epoch_steps, steps - done),
-                               error) ||
+        if (!feed_run(&run->source, run->whole.program, run->whole.batch,
+                      min64(epoch_steps, steps - done), error) ||
             !graft_device_wait(run->device, error))
             return false;
         *seconds += clock_seconds() - start;
@@ -81,7 +81,7 @@ static void record_stage(void *user, const graft_stage *stage)
 static bool report_stages(trainer *run, const graft_bench_params *bench, graft_error *error)
 {
     profile *times = allocate(1, sizeof *times, error);
-    bool done = times && trainer_rewind(run, 0, error);
+    bool done = times && feed_seek(&run->source, 0, 0, error);
     for (; done && times->round < ROUNDS; times->round++) {
         times->count = 0;
         done = graft_program_profile(run->whole.program, record_stage, times, error);

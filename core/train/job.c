@@ -1,149 +1,19 @@
-/* The job keys: one table serves the file, the flags and the help. */
+/* A job: its keys, and the model and data that they name. */
+#include "data/data.h"
 #include "io/ini.h"
-#include "train/trainer.h"
+#include "train/job_keys.h"
 
-#include <graft/job.h>
-
-#include <float.h>
 #include <stdlib.h>
-
-enum {
-    LAYERS,
-    MODEL,
-    INPUTS,
-    TARGETS,
-    TEST_INPUTS,
-    TEST_TARGETS,
-    SCALE,
-    LOSS,
-    OPTIMIZER,
-    LR,
-    BATCH,
-    EPOCHS,
-    SHUFFLE,
-    SEED,
-    INIT,
-    OUTPUT,
-    KEYS
-};
+#include <unistd.h>
 
 struct graft_job {
     arena memory;
+    const char *path;
     const char *values[KEYS];
-    graft_train_params params;
+    job_settings settings;
     graft_model *model;
     graft_data *data, *test;
 };
-
-static bool set_layers(graft_train_params *params, const char *value, graft_error *error)
-{
-    graft_model *model = graft_model_parse(value, error);
-    bool parsed = model;
-    graft_model_free(model);
-    return parsed;
-}
-
-static bool set_scale(graft_train_params *params, const char *value, graft_error *error)
-{
-    double offset;
-    double range;
-    params->scale = value;
-    return scale_parse(value, &offset, &range, error);
-}
-
-static bool set_loss(graft_train_params *params, const char *value, graft_error *error)
-{
-    const loss_kind *loss;
-    params->loss = value;
-    return loss_find(value, &loss, error);
-}
-
-static bool set_optimizer(graft_train_params *params, const char *value, graft_error *error)
-{
-    graft_optimizer *optimizer = graft_optimizer_parse(value, error);
-    bool parsed = optimizer;
-    graft_optimizer_free(optimizer);
-    params->optimizer = value;
-    return parsed;
-}
-
-static bool set_lr(graft_train_params *params, const char *value, graft_error *error)
-{
-    return parse_number(value, &params->lr, error) &&
-           ((params->lr >= (double)FLT_MIN && params->lr <= (double)FLT_MAX) ||
-            FAIL(error, GRAFT_INVALID, "the learning rate must be a positive float32, not %s",
-                 value));
-}
-
-static bool set_batch(graft_train_params *params, const char *value, graft_error *error)
-{
-    return parse_integer(value, 1, INT32_MAX, &params->batch, error);
-}
-
-static bool set_epochs(graft_train_params *params, const char *value, graft_error *error)
-{
-    return parse_integer(value, 1, INT32_MAX, &params->epochs, error);
-}
-
-static bool set_shuffle(graft_train_params *params, const char *value, graft_error *error)
-{
-    bool shuffle;
-    bool parsed = parse_boolean(value, &shuffle, error);
-    params->no_shuffle = !shuffle;
-    return parsed;
-}
-
-static bool set_seed(graft_train_params *params, const char *value, graft_error *error)
-{
-    int64_t seed;
-    bool parsed = parse_integer(value, 0, INT64_MAX, &seed, error);
-    params->seed = (uint64_t)seed;
-    return parsed;
-}
-
-static bool set_init(graft_train_params *params, const char *value, graft_error *error)
-{
-    params->init = value;
-    return true;
-}
-
-static bool set_output(graft_train_params *params, const char *value, graft_error *error)
-{
-    const char *dot = strrchr(value, '.');
-    return !dot || strcmp(dot, ".onnx") != 0 ||
-           FAIL(error, GRAFT_UNSUPPORTED,
-                "models are saved as safetensors, not ONNX; end the name in .safetensors");
-}
-
-#define PATH "FILE"
-static const struct {
-    graft_job_key key;
-    bool (*set)(graft_train_params *params, const char *value, graft_error *error);
-} keys[KEYS] = {
-    [LAYERS] = {{"layers", "LIST", "the layers, such as \"flatten dense(128) relu dense(10)\""},
-                set_layers},
-    [MODEL] = {{"model", PATH, "a saved model to train further, in place of layers"}, NULL},
-    [INPUTS] = {{"inputs", PATH, "the samples: IDX or .npy, plain or gzipped"}, NULL},
-    [TARGETS] = {{"targets", PATH, "their classes (one integer each) or target numbers"}, NULL},
-    [TEST_INPUTS] = {{"test-inputs", PATH, "held-out samples, evaluated after training"}, NULL},
-    [TEST_TARGETS] = {{"test-targets", PATH, "their targets"}, NULL},
-    [SCALE] = {{"scale", "HOW", "auto (bytes / 255; the default), none or MIN:MAX"}, set_scale},
-    [LOSS] = {{"loss", "NAME", "auto (the default), cross_entropy, mse or sse"}, set_loss},
-    [OPTIMIZER] = {{"optimizer", "NAME", "adam (the default) or sgd, as in \"sgd(momentum=0.9)\""},
-                   set_optimizer},
-    [LR] = {{"lr", "RATE", "the learning rate (0.001)"}, set_lr},
-    [BATCH] = {{"batch", "N", "samples a step (128)"}, set_batch},
-    [EPOCHS] = {{"epochs", "N", "passes over the data (10)"}, set_epochs},
-    [SHUFFLE] = {{"shuffle", "yes|no", "a new order each epoch (yes)"}, set_shuffle},
-    [SEED] = {{"seed", "N", "for the weights, the order and dropout (0)"}, set_seed},
-    [INIT] = {{"init", PATH, "starting weights: a state_dict in safetensors"}, set_init},
-    [OUTPUT] = {{"output", PATH, "where to save the model (.safetensors)"}, set_output},
-};
-
-const graft_job_key *graft_job_key_at(size_t index)
-{
-    return index < KEYS ? &keys[index].key : NULL;
-}
 
 static void unload(graft_job *job)
 {
@@ -151,22 +21,22 @@ static void unload(graft_job *job)
     graft_data_free(job->data);
     graft_data_free(job->test);
     job->model = NULL;
-    job->params.test = job->data = job->test = NULL;
+    job->settings.train.test = job->data = job->test = NULL;
 }
 
-static bool set_key(graft_job *job, int key, const char *value, const char *file,
+static bool set_key(graft_job *job, job_key key, const char *value, const char *file,
                     graft_error *error)
 {
-    const char *name = keys[key].key.name;
     if (!value || !*value)
-        return FAIL(error, GRAFT_INVALID, "\"%s\" has no value", name);
-    value = path_beside(&job->memory, strcmp(keys[key].key.argument, PATH) ? NULL : file, value);
+        return FAIL(error, GRAFT_INVALID, "\"%s\" has no value", job_keys[key].key.name);
+    value = key_is_path(key) ? path_beside(&job->memory, file, value)
+                             : arena_format(&job->memory, "%s", value);
     if (!value)
         return FAIL_MEMORY(error);
-    graft_train_params params = job->params;
-    if (keys[key].set && !keys[key].set(&params, value, error))
+    job_settings settings = job->settings;
+    if (!key_apply(key, value, &settings, error))
         return false;
-    job->params = params;
+    job->settings = settings;
     job->values[key] = value;
     unload(job);
     return true;
@@ -176,18 +46,18 @@ bool graft_job_set(graft_job *job, const char *key, const char *value, graft_err
 {
     if (!job || !key)
         return FAIL(error, GRAFT_INVALID, "there is no job or no key");
-    int found = FIND_NAME("key", key, keys, error);
-    if (found < 0 || !set_key(job, found, value, NULL, error))
+    int found = FIND_NAME("key", key, job_keys, error);
+    if (found < 0 || !set_key(job, (job_key)found, value, NULL, error))
         return false;
     /* Either way of naming the network replaces the other. */
-    if (found <= MODEL)
-        job->values[found == MODEL ? LAYERS : MODEL] = NULL;
+    if (found <= KEY_MODEL)
+        job->values[found == KEY_MODEL ? KEY_LAYERS : KEY_MODEL] = NULL;
     return true;
 }
 
 const char *graft_job_get(const graft_job *job, const char *key)
 {
-    int found = job && key ? FIND_NAME("key", key, keys, NULL) : -1;
+    int found = job && key ? FIND_NAME("key", key, job_keys, NULL) : -1;
     return found < 0 ? NULL : job->values[found];
 }
 
@@ -195,16 +65,19 @@ const char *graft_job_get(const graft_job *job, const char *key)
 static bool read_file(graft_job *job, const char *path, graft_error *error)
 {
     ini_entry *entry;
+    job->path = arena_format(&job->memory, "%s", path);
+    if (!job->path)
+        return FAIL_MEMORY(error);
     if (!ini_read(&job->memory, path, &entry, error))
         return false;
     for (; entry; entry = entry->next) {
-        int key = FIND_NAME("key", entry->key, keys, error);
+        int key = FIND_NAME("key", entry->key, job_keys, error);
         if (key < 0 && !strcmp(entry->key, "device"))
             error_set(error, GRAFT_INVALID,
                       "\"device\" is not a job key; use --device, or [graft] in a config file");
         else if (key >= 0 && job->values[key])
-            error_set(error, GRAFT_INVALID, "\"%s\" is set twice", keys[key].key.name);
-        else if (key >= 0 && set_key(job, key, entry->value, path, error))
+            error_set(error, GRAFT_INVALID, "\"%s\" is set twice", job_keys[key].key.name);
+        else if (key >= 0 && set_key(job, (job_key)key, entry->value, path, error))
             continue;
         return FAIL_AT(error, "%s", entry->origin);
     }
@@ -231,34 +104,94 @@ void graft_job_free(graft_job *job)
 
 static bool check_keys(const char *const *values, graft_error *error)
 {
-    if (!values[LAYERS] == !values[MODEL])
+    if (values[KEY_LAYERS] ? values[KEY_MODEL] != NULL : !values[KEY_MODEL] && !values[KEY_RESUME])
         return FAIL(error, GRAFT_INVALID, "a job needs \"layers\" or \"model\"%s",
-                    values[MODEL] ? ", not both" : "");
-    if (!values[INPUTS] || !values[TARGETS])
-        return FAIL(error, GRAFT_INVALID, "a job needs \"%s\"",
-                    values[INPUTS] ? "targets" : "inputs");
-    if (!values[TEST_INPUTS] != !values[TEST_TARGETS])
+                    values[KEY_MODEL] ? ", not both" : "");
+    if (!values[KEY_INPUTS])
+        return FAIL(error, GRAFT_INVALID, "a job needs \"inputs\"");
+    if (values[KEY_TEST_TARGETS] ? !values[KEY_TEST_INPUTS]
+                                 : values[KEY_TEST_INPUTS] && values[KEY_TARGETS])
         return FAIL(error, GRAFT_INVALID, "\"test-inputs\" and \"test-targets\" go together");
-    return !values[OUTPUT] || graft_file_check_output(values[OUTPUT], values + INPUTS,
-                                                      TEST_TARGETS - INPUTS + 1, error);
+    return true;
+}
+
+/* A model may replace the weights that it starts from, and a checkpoint the one that it resumes. */
+static bool may_replace(int output, int other)
+{
+    return output == KEY_OUTPUT ? other <= KEY_RESUME
+                                : output == KEY_CHECKPOINT && other == KEY_RESUME;
+}
+
+static bool check_output(graft_job *job, int output, graft_error *error)
+{
+    const char *path = job->values[output];
+    const char *others[KEYS] = {job->path};
+    for (int key = KEY_MODEL; key < output; key++) {
+        if (!job->values[key] || !key_is_path((job_key)key) || may_replace(output, key))
+            continue;
+        others[key] = job->values[key];
+        if (key >= KEY_OUTPUT && paths_equal(path, others[key]))
+            return FAIL(error, GRAFT_INVALID, "%s: \"%s\" and \"%s\" must be different files", path,
+                        job_keys[key].key.name, job_keys[output].key.name);
+    }
+    return graft_file_check_output(path, others, KEYS, error);
+}
+
+/* A model that exists is never replaced by one that was cut short. */
+static bool choose_rescue(graft_job *job, graft_error *error)
+{
+    const char *output = job->values[KEY_OUTPUT];
+    job->settings.train.rescue = output;
+    if (!output || (access(output, F_OK) && !path_ends_with(output, ".onnx") &&
+                    !path_ends_with(output, ".npz")))
+        return true;
+    const char *dot = strrchr(output, '.');
+    const int stem = (int)(dot && !strchr(dot, '/') ? (size_t)(dot - output) : strlen(output));
+    job->settings.train.rescue =
+        arena_format(&job->memory, "%.*s.interrupted.safetensors", stem, output);
+    return job->settings.train.rescue || FAIL_MEMORY(error);
+}
+
+static bool load_model(graft_job *job, graft_error *error)
+{
+    const char *const *values = job->values;
+    job->model = values[KEY_LAYERS]
+                     ? graft_model_parse(values[KEY_LAYERS], error)
+                     : graft_model_load(values[values[KEY_MODEL] ? KEY_MODEL : KEY_RESUME], error);
+    return job->model;
+}
+
+/* A trained model says how to read the training data; otherwise that says how to read the rest. */
+static bool load_data(graft_job *job, graft_error *error)
+{
+    const graft_model_info *info = graft_model_describe(job->model);
+    graft_data_params files = job->settings.data;
+    files.labelled = true;
+    data_pattern pattern = info ? model_pattern(info) : (data_pattern){0};
+    job->data = data_load(&files, info ? &pattern : NULL, error);
+    if (!job->data || !job->values[KEY_TEST_INPUTS])
+        return job->data;
+    if (!info)
+        pattern = (data_pattern){job->data->inputs.columns, job->data->targets.columns,
+                                 shape_rest(job->data->inputs.tensor.shape), job->data->resized};
+    pattern.held_out = true;
+    files.inputs = job->values[KEY_TEST_INPUTS];
+    files.targets = job->values[KEY_TEST_TARGETS];
+    files.target = files.targets && !job->values[KEY_TARGETS] ? NULL : files.target;
+    job->settings.train.test = job->test = data_load(&files, &pattern, error);
+    return job->test;
 }
 
 bool graft_job_load(graft_job *job, graft_error *error)
 {
     if (!job)
         return FAIL(error, GRAFT_INVALID, "there is no job");
-    const char *const *values = job->values;
-    if (job->model || !check_keys(values, error))
+    if (job->model || !check_keys(job->values, error))
         return job->model;
-    job->model = values[MODEL] ? graft_model_load(values[MODEL], error)
-                               : graft_model_parse(values[LAYERS], error);
-    job->data = job->model
-                    ? graft_data_load(&(graft_data_params){values[INPUTS], values[TARGETS]}, error)
-                    : NULL;
-    if (job->data && values[TEST_INPUTS])
-        job->params.test = job->test =
-            graft_data_load(&(graft_data_params){values[TEST_INPUTS], values[TEST_TARGETS]}, error);
-    if (job->data && (job->test || !values[TEST_INPUTS]))
+    for (int key = KEY_OUTPUT; key < KEYS; key++)
+        if (job->values[key] && !check_output(job, key, error))
+            return false;
+    if (choose_rescue(job, error) && load_model(job, error) && load_data(job, error))
         return true;
     unload(job);
     return false;
@@ -276,12 +209,13 @@ const graft_data *graft_job_data(const graft_job *job)
 
 graft_train_params *graft_job_params(graft_job *job)
 {
-    return job ? &job->params : NULL;
+    return job ? &job->settings.train : NULL;
 }
 
 bool graft_job_run(graft_job *job, graft_device *device, graft_error *error)
 {
     return graft_job_load(job, error) &&
-           graft_train(device, job->model, job->data, &job->params, error) &&
-           (!job->values[OUTPUT] || graft_model_save(job->model, job->values[OUTPUT], error));
+           graft_train(device, job->model, job->data, &job->settings.train, error) &&
+           (!job->values[KEY_OUTPUT] ||
+            graft_model_save(job->model, job->values[KEY_OUTPUT], error));
 }

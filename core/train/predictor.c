@@ -26,17 +26,17 @@ struct predictor {
     char *padded; /* a whole batch of any port, for the short last one */
 };
 
-static request make_request(const graft_data *data)
+static request make_request(const samples *set)
 {
     int64_t most =
-        max64(1, min64(LARGEST_BATCH, LARGEST_BATCH_VALUES / sample_width(&data->inputs.tensor)));
-    return (request){(int32_t)min64(data_count(data), most), {[INPUTS] = data->inputs.tensor.type}};
+        max64(1, min64(LARGEST_BATCH, LARGEST_BATCH_VALUES / sample_width(&set->inputs)));
+    return (request){(int32_t)min64(set->count, most), {[INPUTS] = set->inputs.type}};
 }
 
-static request evaluation_request(const model_state *state, const graft_data *data)
+static request evaluation_request(const model_state *state, const samples *set)
 {
-    request wanted = make_request(data);
-    wanted.types[TARGETS] = data->targets.tensor.type;
+    request wanted = make_request(set);
+    wanted.types[TARGETS] = set->targets.type;
     wanted.types[LOSSES] = GRAFT_FLOAT32;
     wanted.types[LABELS] = state->info.classifies ? GRAFT_INT32 : 0;
     return wanted;
@@ -57,8 +57,12 @@ static bool create_ports(predictor *runner, graft_device *device, graft_error *e
 {
     const graft_model_info *info = &runner->state->info;
     int64_t outputs = graft_shape_count(&info->output);
-    const int64_t widths[PORTS] = {
-        graft_shape_count(&info->input), info->classifies ? 1 : outputs, outputs, outputs, 1, 1};
+    const int64_t widths[PORTS] = {graft_shape_count(&info->input),
+                                   info->classifies ? info->labels : outputs,
+                                   outputs,
+                                   outputs,
+                                   max64(1, info->labels),
+                                   1};
     for (int i = 0; i < PORTS; i++) {
         graft_array_params params = {.shape = GRAFT_SHAPE(runner->wanted.batch, widths[i]),
                                      .type = runner->wanted.types[i]};
@@ -71,21 +75,49 @@ static bool create_ports(predictor *runner, graft_device *device, graft_error *e
     return runner->padded;
 }
 
+/* [batch * labels, a label's outputs] */
+static graft_node *by_label(const graft_model_info *info, graft_node *x)
+{
+    const int64_t labels = max64(1, info->labels);
+    return x ? graft_reshape(x, GRAFT_SHAPE(x->shape.sizes[0] * labels, x->shape.sizes[1] / labels))
+             : NULL;
+}
+
+static graft_node *probabilities_of(const model_state *state, forward_pass pass)
+{
+    if (!state->loss->takes_logits)
+        return pass.numbers;
+    return state->loss->binary ? graft_sigmoid(pass.logits)
+                               : graft_softmax(by_label(&state->info, pass.logits), 1);
+}
+
+static graft_node *labels_of(const model_state *state, forward_pass pass)
+{
+    if (graft_shape_count(&state->info.output) > 1)
+        return graft_reduce(by_label(&state->info, pass.logits), GRAFT_REDUCE_ARGMAX, 1 << 1);
+    return state->loss->takes_logits ? graft_less(node_like(pass.logits, 0), pass.logits)
+                                     : graft_less(node_like(pass.numbers, 0.5), pass.numbers);
+}
+
+static void fill_port(graft_array *port, graft_node *values)
+{
+    graft_assign(port, graft_reshape(values, graft_array_shape(port)));
+}
+
 static void build_graph(const predictor *runner, network *net)
 {
     const model_state *state = runner->state;
     graft_array *const *ports = runner->ports;
     forward_pass pass = state_forward(state, net, graft_input(net->graph, ports[INPUTS]));
-    bool logits = state->loss->takes_logits;
     if (ports[OUTPUTS])
-        graft_assign(ports[OUTPUTS], pass.outputs);
+        fill_port(ports[OUTPUTS], pass.outputs);
     if (ports[PROBABILITIES])
-        graft_assign(ports[PROBABILITIES], logits ? graft_softmax(pass.logits, 1) : pass.outputs);
+        fill_port(ports[PROBABILITIES], probabilities_of(state, pass));
     if (ports[LABELS])
-        graft_assign(ports[LABELS], graft_reduce(pass.logits, GRAFT_REDUCE_ARGMAX, 1 << 1));
+        fill_port(ports[LABELS], labels_of(state, pass));
     if (ports[LOSSES])
-        graft_assign(ports[LOSSES],
-                     state_losses(state, pass, graft_input(net->graph, ports[TARGETS])));
+        fill_port(ports[LOSSES],
+                  state_losses(state, pass, graft_input(net->graph, ports[TARGETS])));
 }
 
 static predictor *predictor_create(graft_device *device, const model_state *state,
@@ -107,9 +139,9 @@ static predictor *predictor_create(graft_device *device, const model_state *stat
 }
 
 predictor *evaluator_create(graft_device *device, const model_state *state,
-                            graft_array *const *weights, const graft_data *data, graft_error *error)
+                            graft_array *const *weights, const samples *set, graft_error *error)
 {
-    return predictor_create(device, state, weights, evaluation_request(state, data), error);
+    return predictor_create(device, state, weights, evaluation_request(state, set), error);
 }
 
 /* Samples do not affect each other here, so the last batch is padded rather than compiled anew. */
@@ -134,13 +166,12 @@ static bool copy_port(predictor *runner, int port, char *host, int64_t first, in
     return true;
 }
 
-static bool predictor_run(predictor *runner, const graft_data *data, void **host,
-                          graft_error *error)
+static bool predictor_run(predictor *runner, const samples *set, void **host, graft_error *error)
 {
-    host[INPUTS] = (void *)data->inputs.tensor.values;
-    host[TARGETS] = (void *)data->targets.tensor.values;
-    for (int64_t first = 0; first < data_count(data); first += runner->wanted.batch) {
-        int64_t count = min64(runner->wanted.batch, data_count(data) - first);
+    host[INPUTS] = (void *)set->inputs.values;
+    host[TARGETS] = (void *)set->targets.values;
+    for (int64_t first = 0; first < set->count; first += runner->wanted.batch) {
+        int64_t count = min64(runner->wanted.batch, set->count - first);
         for (int port = 0; port < PORTS; port++)
             if ((port == OUTPUTS && !graft_program_run(runner->program, 1, error)) ||
                 !copy_port(runner, port, host[port], first, count, error))
@@ -149,34 +180,36 @@ static bool predictor_run(predictor *runner, const graft_data *data, void **host
     return true;
 }
 
-static void score(const graft_model_info *info, const graft_data *data, const float *losses,
+static void score(const graft_model_info *info, const samples *set, const float *losses,
                   const int32_t *labels, graft_evaluation *evaluation, int64_t *confusion)
 {
-    int64_t classes = info->classifies ? graft_shape_count(&info->output) : 0;
+    const int64_t classes = info->classes;
+    const int64_t label_count = set->count * info->labels;
     if (confusion)
         memset(confusion, 0, (size_t)(classes * classes) * sizeof *confusion);
     double loss = 0;
     double right = 0;
-    for (int64_t row = 0; row < data_count(data); row++) {
+    for (int64_t row = 0; row < set->count; row++)
         loss += (double)losses[row];
-        if (classes)
-            right += labels[row] == (int64_t)tensor_at(&data->targets.tensor, row);
-        if (classes && confusion)
-            confusion[(int64_t)tensor_at(&data->targets.tensor, row) * classes +
-                      max64(0, min64(labels[row], classes - 1))]++;
+    for (int64_t i = 0; i < label_count; i++) {
+        const int64_t truth = (int64_t)tensor_at(&set->targets, i);
+        right += labels[i] == truth;
+        if (confusion)
+            confusion[truth * classes + max64(0, min64(labels[i], classes - 1))]++;
     }
-    double count = (double)data_count(data);
-    *evaluation = (graft_evaluation){loss / count, classes ? right / count : (double)NAN};
+    *evaluation = (graft_evaluation){loss / (double)set->count,
+                                     classes ? right / (double)label_count : (double)NAN};
 }
 
-bool evaluator_run(predictor *runner, const graft_data *data, graft_evaluation *evaluation,
+bool evaluator_run(predictor *runner, const samples *set, graft_evaluation *evaluation,
                    int64_t *confusion, graft_error *error)
 {
-    void *host[PORTS] = {[LABELS] = allocate((size_t)data_count(data), sizeof(int32_t), error),
-                         [LOSSES] = allocate((size_t)data_count(data), sizeof(float), error)};
-    bool done = host[LABELS] && host[LOSSES] && predictor_run(runner, data, host, error);
+    void *host[PORTS] = {[LABELS] = allocate((size_t)(set->count * runner->state->info.labels),
+                                             sizeof(int32_t), error),
+                         [LOSSES] = allocate((size_t)set->count, sizeof(float), error)};
+    bool done = host[LABELS] && host[LOSSES] && predictor_run(runner, set, host, error);
     if (done)
-        score(&runner->state->info, data, host[LOSSES], host[LABELS], evaluation, confusion);
+        score(&runner->state->info, set, host[LOSSES], host[LABELS], evaluation, confusion);
     free(host[LABELS]);
     free(host[LOSSES]);
     return done;
@@ -212,7 +245,7 @@ static predictor *resident_predictor(graft_device *device, graft_model *model, r
         if (!home)
             return NULL;
         *home = (residence){.device = device_retain(device),
-                            .weight_count = model->state->parameters.count};
+                            .weight_count = state_array_count(model->state)};
         model->evict = evict;
     }
     if (!home->weights)
@@ -225,37 +258,49 @@ static predictor *resident_predictor(graft_device *device, graft_model *model, r
     return home->runner;
 }
 
-static bool check_call(graft_device *device, const graft_model *model, const graft_data *data,
-                       const void *out, graft_error *error)
+static bool prepare_call(graft_device *device, const graft_model *model, const graft_data *data,
+                         const void *out, samples *set, graft_error *error)
 {
     if (!model || !model->state || !data || !out)
         return FAIL(error, GRAFT_INVALID,
                     "this needs a trained or loaded model, data, and a place for the results");
-    return device_usable(device, error) && data_check_inputs(data, &model->state->info, error);
+    return device_usable(device, error) &&
+           samples_encode_inputs(set, model->state, data, device, error);
+}
+
+static bool predict(graft_device *device, graft_model *model, const samples *set,
+                    const graft_predictions *predictions, graft_error *error)
+{
+    void *host[PORTS] = {[OUTPUTS] = predictions->outputs,
+                         [PROBABILITIES] = predictions->probabilities,
+                         [LABELS] = predictions->labels};
+    request wanted = make_request(set);
+    for (int port = OUTPUTS; port <= LABELS; port++)
+        wanted.types[port] = !host[port] ? 0 : port == LABELS ? GRAFT_INT32 : GRAFT_FLOAT32;
+    predictor *runner = resident_predictor(device, model, wanted, error);
+    return runner && predictor_run(runner, set, host, error);
 }
 
 bool graft_predict(graft_device *device, graft_model *model, const graft_data *data,
                    const graft_predictions *predictions, graft_error *error)
 {
-    if (!check_call(device, model, data, predictions, error))
-        return false;
-    void *host[PORTS] = {[OUTPUTS] = predictions->outputs,
-                         [PROBABILITIES] = predictions->probabilities,
-                         [LABELS] = predictions->labels};
-    request wanted = make_request(data);
-    for (int port = OUTPUTS; port <= LABELS; port++)
-        wanted.types[port] = !host[port] ? 0 : port == LABELS ? GRAFT_INT32 : GRAFT_FLOAT32;
-    predictor *runner = resident_predictor(device, model, wanted, error);
-    return runner && predictor_run(runner, data, host, error);
+    samples set = {0};
+    bool done = prepare_call(device, model, data, predictions, &set, error) &&
+                predict(device, model, &set, predictions, error);
+    samples_free(&set);
+    return done;
 }
 
 bool graft_evaluate(graft_device *device, graft_model *model, const graft_data *data,
                     graft_evaluation *evaluation, int64_t *confusion, graft_error *error)
 {
-    if (!check_call(device, model, data, evaluation, error) ||
-        !data_check_targets(data, &model->state->info, error))
-        return false;
+    samples set = {0};
+    bool ready = prepare_call(device, model, data, evaluation, &set, error) &&
+                 samples_encode_targets(&set, model->state, data, error);
     predictor *runner =
-        resident_predictor(device, model, evaluation_request(model->state, data), error);
-    return runner && evaluator_run(runner, data, evaluation, confusion, error);
+        ready ? resident_predictor(device, model, evaluation_request(model->state, &set), error)
+              : NULL;
+    bool done = runner && evaluator_run(runner, &set, evaluation, confusion, error);
+    samples_free(&set);
+    return done;
 }

@@ -1,5 +1,5 @@
 /* The epochs. Steps run in bursts, between which the host looks at the loss. */
-#include "train/trainer.h"
+#include "train/checkpoint.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -7,14 +7,14 @@
 /* The float32 sums of losses are emptied at fixed steps, so timing never changes the result. */
 enum { STEPS_A_SUM = 1024 };
 static const double BURST_SECONDS = 0.1;
+static const double HISTORY_SECONDS = 2;
+static const graft_evaluation UNMEASURED = {(double)NAN, (double)NAN};
 
 typedef struct loop {
     trainer run;
-    graft_progress progress;
-    double start;
+    double start; /* as if the run had never stopped */
+    double history_saved;
     int64_t burst;
-    double epoch_loss; /* the sums emptied so far */
-    int64_t epoch_samples;
     graft_error *error;
 } loop;
 
@@ -31,81 +31,168 @@ static bool read_losses(loop *state, const stepper *steps, bool empty, double *s
            graft_array_write(steps->losses, memset(losses, 0, bytes), bytes, state->error);
 }
 
-static bool report(loop *state, double loss)
+/* Whether the run ends after the epochs that it has done, and why. */
+static bool is_finished(const trainer *run, graft_stop *stop)
 {
-    graft_progress *progress = &state->progress;
-    progress->loss = loss / (double)state->epoch_samples;
-    progress->seconds = clock_seconds() - state->start;
-    progress->epoch_ended = state->epoch_samples == data_count(state->run.data);
-    if (!isfinite(loss))
-        return FAIL(state->error, GRAFT_DIVERGED,
-                    "the loss became %s in epoch %" PRId64 ", by step %" PRId64
-                    "; try a smaller lr",
-                    isnan(loss) ? "NaN" : "infinite", progress->epoch, progress->steps);
-    const graft_train_params *params = &state->run.params;
-    return !params->progress || params->progress(params->progress_user, progress) ||
-           FAIL(state->error, GRAFT_CANCELLED, "training was cancelled in epoch %" PRId64,
-                progress->epoch);
+    const history *past = &run->now.past;
+    const graft_train_params *params = &run->params;
+    *stop = GRAFT_STOP_EPOCHS;
+    if (!past->epochs || run->now.steps)
+        return false;
+    if (params->target_error > 0 && history_at(past, past->epochs)->loss <= params->target_error)
+        *stop = GRAFT_STOP_TARGET_ERROR;
+    else if (params->patience && past->epochs - past->best >= params->patience)
+        *stop = GRAFT_STOP_PATIENCE;
+    return *stop != GRAFT_STOP_EPOCHS || past->epochs == params->epochs;
 }
 
-static bool run_steps(loop *state, const stepper *steps, int64_t total)
+static bool cancel(loop *state, const graft_progress *progress)
 {
-    for (int64_t done = 0; done < total;) {
-        int64_t count = min64(min64(state->burst, total - done), STEPS_A_SUM - done % STEPS_A_SUM);
-        done += count;
-        bool empty = done == total || done % STEPS_A_SUM == 0;
+    trainer *run = &state->run;
+    const char *path = run->params.checkpoint ? run->params.checkpoint : run->params.rescue;
+    const bool saved = run->params.checkpoint && progress->epoch_ended;
+    return (!path || saved || checkpoint_save(run, path, state->error)) &&
+           FAIL(state->error, GRAFT_CANCELLED, "training was cancelled %s epoch %" PRId64 "%s%s",
+                progress->epoch_ended ? "after" : "in", progress->epoch,
+                path ? "; its checkpoint is " : "", path ? path : "");
+}
+
+/* A run that is over has nothing to cancel. */
+static bool report(loop *state, double loss)
+{
+    const trainer *run = &state->run;
+    const standing *now = &run->now;
+    const graft_train_params *params = &run->params;
+    const graft_progress progress = {
+        .epoch = now->past.epochs + (now->steps > 0),
+        .epochs = params->epochs,
+        .steps = now->past.epochs * trainer_epoch_steps(run) + now->steps,
+        .total_steps = params->epochs * trainer_epoch_steps(run),
+        .samples = now->past.epochs * run->training.count + now->steps * run->whole.batch,
+        .batch = run->whole.batch,
+        .epoch_ended = !now->steps,
+        .loss = loss,
+        .seconds = now->seconds,
+        .validation =
+            now->steps ? UNMEASURED : history_at(&now->past, now->past.epochs)->validation,
+        .last = is_finished(run, &(graft_stop){0}),
+        .streamed = run->source.chunk};
+    return !params->progress || params->progress(params->progress_user, &progress) ||
+           progress.last || cancel(state, &progress);
+}
+
+static bool check_loss(const loop *state, double loss, const char *which)
+{
+    const standing *now = &state->run.now;
+    return isfinite(loss) ||
+           FAIL(state->error, GRAFT_DIVERGED,
+                "the %s became %s in epoch %" PRId64 ", by step %" PRId64 "; try a smaller lr",
+                which, isnan(loss) ? "NaN" : "infinite", now->past.epochs + 1,
+                now->past.epochs * trainer_epoch_steps(&state->run) + now->steps);
+}
+
+/* Up to the epoch's step `end`. */
+static bool run_steps(loop *state, const stepper *steps, int64_t end)
+{
+    trainer *run = &state->run;
+    standing *now = &run->now;
+    while (now->steps < end) {
+        int64_t count =
+            min64(min64(state->burst, end - now->steps), STEPS_A_SUM - now->steps % STEPS_A_SUM);
+        now->steps += count;
+        bool empty = now->steps == end || now->steps % STEPS_A_SUM == 0;
         double began = clock_seconds();
         double sum;
-        if (!graft_program_run(steps->program, (uint64_t)count, state->error) ||
-            !read_losses(state, steps, empty, &sum))
+        if (!feed_run(&run->source, steps->program, steps->batch, count, state->error) ||
+            !read_losses(state, steps, empty, &sum) || !check_loss(state, sum, "loss"))
             return false;
         if (count == state->burst)
             state->burst =
                 (int64_t)fmax(1, fmin(8.0 * (double)count,
                                       (double)count * BURST_SECONDS / (clock_seconds() - began)));
-        state->progress.steps += count;
-        state->progress.samples += count * steps->batch;
-        state->epoch_samples += count * steps->batch;
-        if (!report(state, state->epoch_loss + sum))
+        const double so_far = now->epoch_loss + sum;
+        now->epoch_loss = empty ? so_far : now->epoch_loss;
+        now->seconds = clock_seconds() - state->start;
+        if (now->steps < trainer_epoch_steps(run) &&
+            !report(state, so_far / (double)(now->steps * steps->batch)))
             return false;
-        state->epoch_loss += empty ? sum : 0;
     }
     return true;
 }
 
-static bool run_epochs(loop *state)
+static bool save_progress(loop *state)
 {
     trainer *run = &state->run;
-    int64_t whole_steps = data_count(run->data) / run->whole.batch;
-    int64_t last_steps = run->last.program ? 1 : 0;
-    state->progress =
-        (graft_progress){.epochs = run->params.epochs,
-                         .total_steps = run->params.epochs * (whole_steps + last_steps)};
-    state->start = clock_seconds();
-    while (state->progress.epoch < run->params.epochs) {
-        state->epoch_loss = 0;
-        state->epoch_samples = 0;
-        if (!trainer_rewind(run, state->progress.epoch++, state->error) ||
-            !run_steps(state, &run->whole, whole_steps) ||
-            !run_steps(state, &run->last, last_steps))
+    if (run->params.checkpoint && !checkpoint_save(run, run->params.checkpoint, state->error))
+        return false;
+    if (run->now.seconds < state->history_saved + HISTORY_SECONDS)
+        return true;
+    state->history_saved = run->now.seconds;
+    return history_save(&run->now.past, &run->params, state->error);
+}
+
+static bool end_epoch(loop *state)
+{
+    trainer *run = &state->run;
+    standing *now = &run->now;
+    const held_out *held = &run->validation;
+    epoch_record record = {.loss = now->epoch_loss / (double)run->training.count, UNMEASURED};
+    if (held->runner &&
+        (!evaluator_run(held->runner, &held->set, &record.validation, NULL, state->error) ||
+         !check_loss(state, record.validation.loss, "validation loss")))
+        return false;
+    record.seconds = now->seconds = clock_seconds() - state->start;
+    now->steps = 0;
+    now->epoch_loss = 0;
+    return history_add(&now->past, record, state->error) &&
+           (!run->best || now->past.best < now->past.epochs ||
+            trainer_download(run, run->best, state->error)) &&
+           save_progress(state) && report(state, record.loss);
+}
+
+static bool run_epochs(loop *state, graft_stop *stop)
+{
+    trainer *run = &state->run;
+    state->start = clock_seconds() - run->now.seconds;
+    bool going = true;
+    while (going && !is_finished(run, stop))
+        going = feed_seek(&run->source, run->now.past.epochs, run->now.steps * run->whole.batch,
+                          state->error) &&
+                run_steps(state, &run->whole, run->training.count / run->whole.batch) &&
+                run_steps(state, &run->last, trainer_epoch_steps(run)) && end_epoch(state);
+    /* The curves of a run that failed help to see why. */
+    return history_save(&run->now.past, &run->params, going ? state->error : NULL) && going;
+}
+
+static bool return_to_best(trainer *run, graft_error *error)
+{
+    for (int i = 0; run->best && i < run->state->parameters.count; i++)
+        if (!graft_array_write(run->weights[i], run->best[i],
+                               tensor_bytes(&run->state->parameters.items[i].host.tensor), error))
             return false;
-    }
     return true;
 }
 
-/* The last step's damage shows in no loss, so the weights are checked too. */
-static bool download_weights(trainer *run, graft_error *error)
+static bool evaluate_test(trainer *run, graft_evaluation *test, graft_error *error)
 {
-    for (int i = 0; i < run->weight_count; i++) {
-        const named_tensor *host = &run->state->parameters.items[i].host;
-        if (!graft_array_read(run->weights[i], (void *)host->tensor.values,
-                              tensor_bytes(&host->tensor), error))
-            return false;
-        if (tensor_find_nonfinite(&host->tensor) >= 0)
-            return FAIL(error, GRAFT_DIVERGED, "\"%s\" became NaN or infinite; try a smaller lr",
-                        host->name);
-    }
-    return true;
+    *test = UNMEASURED;
+    return !run->test.runner ||
+           (evaluator_run(run->test.runner, &run->test.set, test, NULL, error) &&
+            (isfinite(test->loss) ||
+             FAIL(error, GRAFT_DIVERGED,
+                  "the loss on the test data is NaN or infinite; try a smaller lr")));
+}
+
+static void sum_up(const trainer *run, graft_train_result *result)
+{
+    const history *past = &run->now.past;
+    result->epochs = past->epochs;
+    result->steps = past->epochs * trainer_epoch_steps(run);
+    result->loss = history_at(past, past->epochs)->loss;
+    result->seconds = run->now.seconds;
+    result->best_epoch = past->best;
+    result->validation = history_at(past, past->best)->validation;
+    result->streamed = run->source.chunk;
 }
 
 bool graft_train(graft_device *device, graft_model *model, const graft_data *data,
@@ -113,18 +200,14 @@ bool graft_train(graft_device *device, graft_model *model, const graft_data *dat
 {
     loop state = {.burst = 1, .error = error};
     trainer *run = &state.run;
-    graft_evaluation test = {(double)NAN, (double)NAN};
-    bool done = trainer_prepare(run, device, model, data, params, error) && run_epochs(&state) &&
-                download_weights(run, error) &&
-                (!run->tester || evaluator_run(run->tester, run->params.test, &test, NULL, error));
-    if (done && run->tester && !isfinite(test.loss))
-        done = FAIL(error, GRAFT_DIVERGED,
-                    "the loss on the test data is NaN or infinite; try a smaller lr");
+    graft_train_result result;
+    bool done = trainer_prepare(run, device, model, data, params, error) &&
+                run_epochs(&state, &result.stop) && return_to_best(run, error) &&
+                trainer_download(run, NULL, error) && evaluate_test(run, &result.test, error);
     if (done) {
-        const graft_progress *end = &state.progress;
+        sum_up(run, &result);
         if (run->params.result)
-            *run->params.result =
-                (graft_train_result){end->epochs, end->steps, end->loss, end->seconds, test};
+            *run->params.result = result;
         model_adopt(model, run->state);
         run->state = NULL;
     }

@@ -1,47 +1,76 @@
-/* A training run's state on the device, and the programs that step it. */
+/* A training run's state on the host and the device, and the programs that step it. */
 #ifndef TRAIN_TRAINER_H
 #define TRAIN_TRAINER_H
 
+#include "train/feed.h"
+#include "train/history.h"
 #include "train/predictor.h"
 
 #include <graft/optimizer.h>
-#include <graft/program.h>
-#include <graft/train.h>
 
 typedef struct stepper {
     int64_t batch;
     graft_program *program;
-    graft_array
-        *losses; /* the running sum for each place in the batch, so no step has to add them up */
+    /* The running sum for each place in the batch, so no step has to add them up. */
+    graft_array *losses;
 } stepper;
+
+/* Samples that are evaluated and never trained on. */
+typedef struct held_out {
+    samples set;
+    predictor *runner;
+} held_out;
+
+/* How far the run is: with the weights and the optimizer's state, all that a checkpoint needs. */
+typedef struct standing {
+    history past;
+    int64_t steps;     /* into the epoch after those of the history */
+    double epoch_loss; /* the sum over those steps, but for what the stepper still holds */
+    double seconds;
+} standing;
+
+/* A checkpoint, while its run is restored. */
+typedef struct resumption {
+    safetensors file;
+    graft_model *model;
+    json_t *run;
+} resumption;
 
 typedef struct trainer {
     graft_device *device;
-    const graft_data *data;
     graft_train_params params; /* with the defaults filled in */
+    arena memory;
+    resumption resumed;
     model_state *state;
-    graft_optimizer *optimizer;
+    const call *augmentation;
+    samples all;
+    selection training;
+    uint32_t fingerprint; /* of the samples, if there are checkpoints */
+    held_out validation, test;
 
+    graft_optimizer *optimizer;
     graft_array **weights;
-    int weight_count;
-    graft_array *inputs, *targets;
-    graft_array *order, *cursor; /* a batch is the samples order[cursor], order[cursor + 1], ... */
+    int array_count;
+    feed source;
     graft_array *step, *rate, *seed;
     stepper whole, last; /* `last` has no program when the batch divides the samples */
-    predictor *tester;
-
-    int32_t *host_order;
     float *host_losses;
+
+    standing now;
+    void **best; /* each parameter's values in the best epoch, with `validation` */
 } trainer;
 
 /* Checks everything and takes all the memory that the run needs. Free it even after a failure. */
 bool trainer_prepare(trainer *run, graft_device *device, const graft_model *model,
                      const graft_data *data, const graft_train_params *params, graft_error *error);
 void trainer_free(trainer *run);
-/* Sets the order of an epoch, counted from 0, and rewinds the cursor. */
-bool trainer_rewind(trainer *run, int64_t epoch, graft_error *error);
 
-/* Reads "auto", "none" or "MIN:MAX". The range is 0 for "auto". */
-bool scale_parse(const char *scale, double *offset, double *range, graft_error *error);
+static inline int64_t trainer_epoch_steps(const trainer *run)
+{
+    return divide_up(run->training.count, run->params.batch);
+}
+
+/* Reads the weights into the state, or into `values` if that is not NULL. They must be finite. */
+bool trainer_download(trainer *run, void **values, graft_error *error);
 
 #endif

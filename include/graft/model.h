@@ -14,7 +14,8 @@ typedef struct graft_model graft_model;
  * Training gives it both. */
 GRAFT_API graft_model *graft_model_parse(const char *layers, graft_error *error);
 GRAFT_API graft_model *graft_model_load(const char *path, graft_error *error);
-/* Writes a safetensors file. An existing file is replaced whole or not at all. */
+/* Writes a safetensors file, or to a name that ends in .npz the weights alone. An existing file is
+ * replaced whole or not at all. */
 GRAFT_API bool graft_model_save(const graft_model *model, const char *path, graft_error *error);
 GRAFT_API void graft_model_free(graft_model *model);
 
@@ -25,18 +26,34 @@ typedef struct graft_layer_info {
     int64_t parameters; /* trained values, nested layers not counted */
 } graft_layer_info;
 
+/* Turns x into (x - offset) / range. */
+typedef struct graft_scaling {
+    size_t count; /* 0 for none, 1 for all values alike, else one for each place along `axis` */
+    int axis;     /* of a sample */
+    const double *offsets, *ranges;
+} graft_scaling;
+
 typedef struct graft_model_info {
     const char *layers;
     const char *loss;
-    graft_shape input, output;        /* of one sample */
-    double input_offset, input_range; /* the model sees (x - offset) / range */
-    bool classifies;
-    graft_columns columns; /* the inputs, if they came from a table */
-    graft_columns targets; /* likewise; the categories of the first are the classes */
-    bool resizes;          /* pictures are resized to the input shape */
+    graft_shape input, output; /* of one sample */
     int64_t parameters;
     size_t layer_count;
     const graft_layer_info *layer_infos;
+
+    /* A table's columns become the input in this order: a number as it is, and a category as one
+     * value for each of the column's categories, all 0 but its own. */
+    graft_columns columns;
+    bool resizes; /* pictures are resized to the input */
+    graft_scaling input_scale;
+
+    graft_columns targets;      /* the columns that it was trained to predict, if any */
+    graft_scaling target_scale; /* the last layer gives the targets scaled so */
+    bool probabilities;         /* it was trained with a cross-entropy */
+    bool classifies;
+    int64_t classes;                /* 2 for a single output; 0 unless it classifies */
+    int64_t labels;                 /* a sample: 1, or one for each time step */
+    const char *const *class_names; /* or NULL */
 } graft_model_info;
 
 /* What these return belongs to the model and lasts until it is trained or freed. Both return NULL
@@ -47,17 +64,21 @@ GRAFT_API const graft_tensor *graft_model_tensor(const graft_model *model, const
 
 /* Each pointer may be NULL. "Outputs" is the element count of graft_model_info.output. */
 typedef struct graft_predictions {
-    float *outputs;       /* [samples, outputs]: the last layer's values */
-    float *probabilities; /* [samples, outputs]: their softmax if trained with cross_entropy */
-    int32_t *labels;      /* [samples]: the largest output's index */
+    float *outputs; /* [samples, outputs]: the last layer's values */
+    /* [samples, outputs]: after a cross-entropy, their softmax, or if binary each one's sigmoid;
+     * otherwise the values in the targets' units. */
+    float *probabilities;
+    int32_t *labels; /* [samples, labels]: the likeliest class's index */
 } graft_predictions;
 
-/* The model keeps its weights and its program on the device for the next call. */
+/* Both apply the model's preprocessing to raw data, and warn through the device's log of a category
+ * that training never saw. The model keeps its weights and its program on the device for the next
+ * call. */
 GRAFT_API bool graft_predict(graft_device *device, graft_model *model, const graft_data *data,
                              const graft_predictions *predictions, graft_error *error);
 
 typedef struct graft_evaluation {
-    double loss;
+    double loss;     /* in the targets' units */
     double accuracy; /* NaN unless the model classifies */
 } graft_evaluation;
 

@@ -148,7 +148,8 @@ static void a_model_comes_back_whole_in_any_locale(void **state)
     shell_done("cmp german again && cmp german plain");
 
     const graft_model_info *info = graft_model_describe(loaded);
-    assert_true(info->input_offset == 0.5 && info->input_range == 127 && info->classifies);
+    assert_true(*info->input_scale.offsets == 0.5 && *info->input_scale.ranges == 127 &&
+                info->classifies);
     assert_int_equal(info->parameters, 20 + 4 + 6 + 99);
     assert_int_equal(*(const int32_t *)graft_model_tensor(loaded, "1.num_batches_tracked")->values,
                      10);
@@ -172,8 +173,9 @@ static graft_model *load_written(const char *description, const char *tensors, c
 
 #define DESCRIPTION(version)                                                                       \
     "{\\\"version\\\":" #version ",\\\"layers\\\":\\\"dense(1, bias=no)\\\",\\\"input\\\":[2],"    \
-    "\\\"scale\\\":{\\\"offset\\\":1,\\\"range\\\":2},\\\"loss\\\":\\\"mse\\\","                   \
-    "\\\"classifies\\\":false}"
+    "\\\"input_scale\\\":{\\\"axis\\\":0,\\\"offsets\\\":[1],\\\"ranges\\\":[2]},\\\"loss\\\":"    \
+    "\\\"mse\\\","                                                                                 \
+    "\\\"labels\\\":0}"
 #define TENSOR(name, type, shape, begin, end)                                                      \
     "\"" name "\":{\"dtype\":\"" type "\",\"shape\":" shape ",\"data_offsets\":[" #begin "," #end  \
     "]}"

@@ -1,0 +1,131 @@
+#include "train/feed.h"
+
+#include "base/scalar.h"
+
+#include <stdlib.h>
+
+/* Fisher and Yates's. */
+void shuffle(int32_t *order, int64_t count, uint64_t seed, uint32_t round)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t bits =
+            philox(i, 0, round, STREAM_SHUFFLE, (uint32_t)seed, (uint32_t)(seed >> 32), 0);
+        uint32_t other = MULTIPLY_HIGH(bits, i + 1);
+        order[i] = order[other];
+        order[other] = (int32_t)i;
+    }
+}
+
+static graft_array *place_samples(graft_device *device, const graft_tensor *all, int64_t chunk,
+                                  graft_error *error)
+{
+    graft_array_params params = {all->shape, all->type, .values = chunk ? NULL : all->values};
+    params.shape.sizes[0] = chunk ? chunk : all->shape.sizes[0];
+    return graft_array_create(device, &params, error);
+}
+
+bool feed_create(feed *source, graft_device *device, const samples *all, selection training,
+                 const graft_train_params *params, int64_t chunk, graft_error *error)
+{
+    *source = (feed){all, training, params->seed, !params->no_shuffle, chunk};
+    const int64_t places = chunk ? chunk : training.count;
+    source->host_order = allocate((size_t)max64(places, training.count), sizeof(int32_t), error);
+    if (!source->host_order)
+        return false;
+    /* A chunk arrives in the epoch's order. */
+    for (int32_t i = 0; i < chunk; i++)
+        source->host_order[i] = i;
+    const graft_array_params order = {GRAFT_SHAPE(places, 1), GRAFT_INT32,
+                                      .values = source->host_order};
+    if (chunk &&
+        !(source->staging = allocate((size_t)chunk * (size_t)max64(all->inputs.shape.sizes[1],
+                                                                   all->targets.shape.sizes[1]),
+                                     4, error)))
+        return false;
+    source->inputs = place_samples(device, &all->inputs, chunk, error);
+    source->targets = source->inputs ? place_samples(device, &all->targets, chunk, error) : NULL;
+    source->order = source->targets ? graft_array_create(device, &order, error) : NULL;
+    source->cursor =
+        source->order
+            ? graft_array_create(device, &(graft_array_params){.type = GRAFT_INT32}, error)
+            : NULL;
+    return source->cursor || FAIL_AT(error, "the training data");
+}
+
+void feed_free(feed *source)
+{
+    graft_array_free(source->inputs);
+    graft_array_free(source->targets);
+    graft_array_free(source->order);
+    graft_array_free(source->cursor);
+    free(source->host_order);
+    free(source->staging);
+    *source = (feed){0};
+}
+
+/* The indices have the batch's full shape, so both look-ups fuse into one expression. */
+static graft_node *take_rows(const feed *source, graft_graph *graph, graft_array *array,
+                             int64_t batch)
+{
+    graft_shape shape = GRAFT_SHAPE(batch, graft_array_shape(array).sizes[1]);
+    graft_node *places =
+        graft_add(node_positions(graph, shape, 0), graft_input(graph, source->cursor));
+    return graft_gather(graft_input(graph, array), 0,
+                        graft_gather(graft_input(graph, source->order), 0, places));
+}
+
+void feed_take(const feed *source, graft_graph *graph, int64_t batch, graft_node **inputs,
+               graft_node **targets)
+{
+    *inputs = take_rows(source, graph, source->inputs, batch);
+    *targets = take_rows(source, graph, source->targets, batch);
+    graft_assign(source->cursor, graft_shift(graft_input(graph, source->cursor), (double)batch));
+}
+
+static bool set_cursor(feed *source, int64_t place, graft_error *error)
+{
+    return graft_array_write(source->cursor, &(int32_t){(int32_t)place}, sizeof(int32_t), error);
+}
+
+bool feed_seek(feed *source, int64_t epoch, int64_t position, graft_error *error)
+{
+    int32_t *order = source->host_order;
+    const int64_t count = source->training.count;
+    source->position = position;
+    if (source->shuffles || !source->ordered) {
+        if (source->shuffles)
+            shuffle(order, count, source->seed, (uint32_t)epoch);
+        for (int64_t i = 0; i < count; i++)
+            order[i] = (int32_t)selected(source->training, source->shuffles ? order[i] : i);
+        source->ordered = true;
+        if (!source->chunk &&
+            !graft_array_write(source->order, order, (size_t)count * sizeof *order, error))
+            return false;
+    }
+    return set_cursor(source, position, error);
+}
+
+static bool send(feed *source, graft_array *array, const graft_tensor *all, int64_t count,
+                 graft_error *error)
+{
+    rows_copy(source->staging, all, (selection){source->host_order + source->position, count});
+    return graft_array_write(
+        array, source->staging,
+        (size_t)(source->chunk * all->shape.sizes[1]) * graft_type_size(all->type), error);
+}
+
+bool feed_run(feed *source, graft_program *program, int64_t batch, int64_t steps,
+              graft_error *error)
+{
+    if (!source->chunk)
+        return graft_program_run(program, (uint64_t)steps, error);
+    for (int64_t count; steps; steps -= count) {
+        count = min64(steps, source->chunk / batch);
+        if (!send(source, source->inputs, &source->all->inputs, count * batch, error) ||
+            !send(source, source->targets, &source->all->targets, count * batch, error) ||
+            !set_cursor(source, 0, error) || !graft_program_run(program, (uint64_t)count, error))
+            return false;
+        source->position += count * batch;
+    }
+    return true;
+}
