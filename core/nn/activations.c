@@ -31,9 +31,7 @@ static graft_node *one_minus(graft_node *x)
 
 static graft_node *clamp(graft_node *x, double lowest, double highest)
 {
-    return graft_apply(GRAFT_OP_MINIMUM,
-                       graft_apply(GRAFT_OP_MAXIMUM, x, node_like(x, lowest), NULL),
-                       node_like(x, highest), NULL);
+    return graft_minimum(graft_maximum(x, node_like(x, lowest)), node_like(x, highest));
 }
 
 /* Its true derivative would stop all learning. */
@@ -86,10 +84,7 @@ static graft_node *clipped_relu(network *net, const call *layer, graft_node *x)
 static graft_node *elu(network *net, const call *layer, graft_node *x)
 {
     double alpha = call_number(layer, 0);
-    graft_node *below = graft_scale(
-        graft_apply(GRAFT_OP_EXPM1, graft_apply(GRAFT_OP_MINIMUM, x, node_like(x, 0), NULL), NULL,
-                    NULL),
-        alpha);
+    graft_node *below = graft_scale(graft_expm1(graft_minimum(x, node_like(x, 0))), alpha);
     graft_node *y = graft_select(is_positive(x), x, below);
     return node_with_slope(y, x,
                            graft_select(is_positive(y), node_like(y, 1), graft_shift(y, alpha)));
@@ -99,9 +94,8 @@ static graft_node *elu(network *net, const call *layer, graft_node *x)
  * 87 as good as 1. */
 static graft_node *gated(graft_node *x, graft_node *gate, graft_node *rise)
 {
-    return node_with_slope(
-        graft_multiply(graft_apply(GRAFT_OP_MAXIMUM, x, node_like(x, -87), NULL), gate), x,
-        graft_add(gate, graft_multiply(clamp(x, -87, 87), rise)));
+    return node_with_slope(graft_multiply(graft_maximum(x, node_like(x, -87)), gate), x,
+                           graft_add(gate, graft_multiply(clamp(x, -87, 87), rise)));
 }
 
 static graft_node *sigmoid_slope(graft_node *y)
@@ -109,10 +103,25 @@ static graft_node *sigmoid_slope(graft_node *y)
     return graft_multiply(y, one_minus(y));
 }
 
+static graft_node *gelu(network *net, const call *layer, graft_node *x)
+{
+    graft_node *near = clamp(x, -87, 87);
+    graft_node *square = graft_multiply(near, near);
+    if (!call_whole(layer, 0))
+        return gated(x, graft_shift(graft_scale(graft_erf(graft_scale(x, M_SQRT1_2)), 0.5), 0.5),
+                     graft_scale(graft_exp(graft_scale(square, -0.5)), 1 / sqrt(2 * M_PI)));
+    /* (1 + tanh u) / 2 is the sigmoid of 2u. */
+    const double linear = 2 * sqrt(2 / M_PI), cubic = 0.044715 * linear;
+    graft_node *gate =
+        graft_sigmoid(graft_multiply(near, graft_shift(graft_scale(square, cubic), linear)));
+    return gated(
+        x, gate,
+        graft_multiply(sigmoid_slope(gate), graft_shift(graft_scale(square, 3 * cubic), linear)));
+}
+
 graft_node *node_softplus(graft_node *x)
 {
-    graft_node *tail = graft_log(
-        graft_shift(graft_exp(graft_apply(GRAFT_OP_MINIMUM, x, graft_scale(x, -1), NULL)), 1));
+    graft_node *tail = graft_log1p(graft_exp(graft_scale(graft_abs(x), -1)));
     return node_with_slope(graft_add(graft_relu(x), tail), x, graft_sigmoid(x));
 }
 
@@ -131,7 +140,7 @@ static graft_node *swish(network *net, const call *layer, graft_node *x)
 /* With e = exp(x) and n = e (e + 2), tanh(softplus(x)) is n / (n + 2): one exponential in all. */
 static graft_node *mish(network *net, const call *layer, graft_node *x)
 {
-    graft_node *e = graft_exp(graft_apply(GRAFT_OP_MINIMUM, x, node_like(x, 20), NULL));
+    graft_node *e = graft_exp(graft_minimum(x, node_like(x, 20)));
     graft_node *n = graft_multiply(e, graft_shift(e, 2));
     graft_node *share = graft_divide(node_like(x, 1), graft_shift(n, 2));
     graft_node *rise = graft_multiply(graft_multiply(graft_add(graft_multiply(e, e), e), share),
@@ -182,6 +191,7 @@ static const layer_kind layers[] = {
     ACTIVATION("relu6", relu6, {0}),
     ACTIVATION("clipped_relu", clipped_relu, TAKES_AMOUNT("cap", 20)),
     ACTIVATION("elu", elu, TAKES_AMOUNT("alpha", 1)),
+    ACTIVATION("gelu", gelu, TAKES_WORD("approximate", "none", "tanh")),
     ACTIVATION("softplus", softplus, TAKES_NUMBER("beta", 1e-9, 1e9, 1)),
     ACTIVATION("swish", swish, {0}),
     ACTIVATION("silu", swish, {0}),

@@ -123,8 +123,7 @@ static graft_node *embedding(network *net, const call *layer, graft_node *x)
         return graph_fail(x->graph, "its output would have more than %d axes", GRAFT_MAX_RANK);
     graft_node *numbers =
         graft_stop_gradient(graft_reshape(x, GRAFT_SHAPE(graft_shape_count(&shape), 1)));
-    graft_node *inside = graft_apply(GRAFT_OP_MINIMUM, graft_relu(numbers),
-                                     node_like(numbers, (double)count - 1), NULL);
+    graft_node *inside = graft_minimum(graft_relu(numbers), node_like(numbers, (double)count - 1));
     graft_node *indices = graft_cast(inside, GRAFT_INT32);
     shape.sizes[shape.rank++] = call_whole(layer, EMBEDDING_WIDTH);
     graft_node *rows = graft_gather(table(net, count, shape.sizes[shape.rank - 1]), 0, indices);

@@ -104,10 +104,31 @@ static graft_node *layer_norm(network *net, const call *layer, graft_node *x)
                      bias);
 }
 
+/* Each value's neighbours are those in the channels around it, at the same place. */
+static graft_node *lrn(network *net, const call *layer, graft_node *x)
+{
+    enum { SIZE, ALPHA, BETA, K };
+    int size = call_whole(layer, SIZE);
+    const int64_t *sizes = x->shape.sizes;
+    graft_shape planes =
+        GRAFT_SHAPE(sizes[0], 1, sizes[1], graft_shape_count(&x->shape) / sizes[0] / sizes[1]);
+    graft_node *means = graft_avg_pool(
+        graft_reshape(graft_multiply(x, x), planes),
+        &(graft_window_params){.size = {size, 1}, .stride = {1, 1}, .pad = {size / 2}});
+    means = graft_reshape(graft_slice(means, 2, 0, sizes[1], 1), x->shape);
+    graft_node *base =
+        graft_shift(graft_scale(means, call_number(layer, ALPHA)), call_number(layer, K));
+    return graft_multiply(x, graft_exp(graft_scale(graft_log(base), -call_number(layer, BETA))));
+}
+
 static const layer_kind layers[] = {
     {{"batch_norm", {TAKES_FRACTION("eps", 1e-5), TAKES_FRACTION("momentum", 0.1)}}, batch_norm},
     {{"layer_norm", {TAKES_FRACTION("eps", 1e-5), TAKES_WHOLE("axes", 1, GRAFT_MAX_RANK - 1, 1)}},
      layer_norm},
+    {{"lrn",
+      {TAKES_WHOLE("size", 1, 1 << 20, REQUIRED), TAKES_AMOUNT("alpha", 1e-4),
+       TAKES_AMOUNT("beta", 0.75), TAKES_NUMBER("k", 1e-30, 1e9, 1)}},
+     lrn},
 };
 
 const call_table normalising_layers = CALL_TABLE("layer", layers);

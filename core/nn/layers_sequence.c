@@ -10,6 +10,95 @@ static bool is_sequence(const graft_node *x)
                                 "from a row of numbers");
 }
 
+/* The weights that a step uses. */
+typedef struct cell {
+    graft_node *weights, *bias;
+} cell;
+
+enum { HIDDEN, MEMORY, MOST_STATES };
+
+static void lstm_step(void *user, graft_node *const *states, graft_node *const *items,
+                      graft_node **next)
+{
+    enum { INPUT, FORGET, CANDIDATE, OUTPUT, GATES };
+    const cell *own = user;
+    graft_node *gates[GATES];
+    graft_split(graft_add(affine(states[HIDDEN], own->weights, NULL), items[0]), 1, GATES, NULL,
+                gates);
+    next[MEMORY] =
+        graft_add(graft_multiply(graft_sigmoid(gates[FORGET]), states[MEMORY]),
+                  graft_multiply(graft_sigmoid(gates[INPUT]), graft_tanh(gates[CANDIDATE])));
+    next[HIDDEN] = graft_multiply(graft_sigmoid(gates[OUTPUT]), graft_tanh(next[MEMORY]));
+}
+
+static void gru_step(void *user, graft_node *const *states, graft_node *const *items,
+                     graft_node **next)
+{
+    enum { RESET, UPDATE, CANDIDATE, GATES };
+    const cell *own = user;
+    graft_node *inward[GATES], *looped[GATES];
+    graft_split(items[0], 1, GATES, NULL, inward);
+    graft_split(affine(states[HIDDEN], own->weights, own->bias), 1, GATES, NULL, looped);
+    graft_node *reset = graft_sigmoid(graft_add(inward[RESET], looped[RESET]));
+    graft_node *update = graft_sigmoid(graft_add(inward[UPDATE], looped[UPDATE]));
+    graft_node *candidate =
+        graft_tanh(graft_add(inward[CANDIDATE], graft_multiply(reset, looped[CANDIDATE])));
+    next[HIDDEN] =
+        graft_add(candidate, graft_multiply(update, graft_subtract(states[HIDDEN], candidate)));
+}
+
+/* The input's product is one for all time steps, outside the loop. An LSTM's two biases only ever
+ * add up, so both go there too. */
+static graft_node *recurrent(network *net, const call *layer, graft_node *x, bool is_lstm)
+{
+    enum { UNITS, LAST, BIAS };
+    if (!is_sequence(x))
+        return NULL;
+    const int64_t units = call_whole(layer, UNITS), rows = (is_lstm ? 4 : 3) * units;
+    const double fan = (double)units;
+    graft_node *weights = network_parameter(
+        net, weights_of("weight_ih_l0", GRAFT_SHAPE(rows, x->shape.sizes[2]), fan), NULL);
+    cell own = {
+        network_parameter(net, weights_of("weight_hh_l0", GRAFT_SHAPE(rows, units), fan), NULL)};
+    graft_node *bias = NULL;
+    if (call_whole(layer, BIAS)) {
+        bias = network_parameter(net, bias_of("bias_ih_l0", rows, fan), NULL);
+        own.bias = network_parameter(net, bias_of("bias_hh_l0", rows, fan), NULL);
+    }
+    graft_node *inward =
+        affine(graft_transpose(x, 0, 1), weights, is_lstm ? graft_add(bias, own.bias) : bias);
+
+    const size_t count = is_lstm ? 2 : 1;
+    const graft_shape shape = GRAFT_SHAPE(x->shape.sizes[0], units);
+    graft_node *initial[MOST_STATES], *last[MOST_STATES], *history[MOST_STATES];
+    graft_array *keep[MOST_STATES] = {0};
+    for (size_t i = 0; i < count; i++)
+        initial[i] = net->recall ? net->recall(net, i == HIDDEN ? "h" : "c", shape, &keep[i])
+                                 : node_filled(x->graph, GRAFT_FLOAT32, shape, 0);
+    if (!inward)
+        return NULL;
+    graft_scan(&(graft_scan_params){.state_count = count,
+                                    .sequence_count = 1,
+                                    .initial = initial,
+                                    .sequences = &inward,
+                                    .step = is_lstm ? lstm_step : gru_step,
+                                    .user = &own},
+               last, history);
+    for (size_t i = 0; i < count && keep[i]; i++)
+        node_reassign(keep[i], last[i]);
+    return call_whole(layer, LAST) ? last[HIDDEN] : graft_transpose(history[HIDDEN], 0, 1);
+}
+
+static graft_node *lstm(network *net, const call *layer, graft_node *x)
+{
+    return recurrent(net, layer, x, true);
+}
+
+static graft_node *gru(network *net, const call *layer, graft_node *x)
+{
+    return recurrent(net, layer, x, false);
+}
+
 static graft_node *zero_bias(network *net, const char *name, int64_t count)
 {
     return network_parameter(net, bias_of(name, count, (double)INFINITY), NULL);
@@ -68,7 +157,12 @@ static graft_node *attention(network *net, const call *layer, graft_node *x)
     return affine(graft_reshape(graft_transpose(mixed, 1, 2), x->shape), out_weights, out_bias);
 }
 
+#define RECURRENT                                                                                  \
+    TAKES_COUNT("units", REQUIRED), TAKES_FLAG("last", false), TAKES_FLAG("bias", true)
+
 static const layer_kind layers[] = {
+    {{"lstm", {RECURRENT}}, lstm},
+    {{"gru", {RECURRENT}}, gru},
     {{"attention",
       {TAKES_COUNT("heads", REQUIRED), TAKES_FLAG("causal", false), TAKES_FRACTION("dropout", 0),
        TAKES_FLAG("bias", true)}},

@@ -28,7 +28,8 @@ static graft_node *convolve(network *net, const call *layer, graft_node *x, int 
     graft_window_params window = {.stride = PAIR(layer, STRIDE),
                                   .pad = PAIR(layer, PAD),
                                   .dilation = PAIR(layer, DILATION),
-                                  .groups = call_whole(layer, GROUPS)};
+                                  .groups = call_whole(layer, GROUPS),
+                                  .output_pad = PAIR(layer, OUTPUT_PAD)};
     int64_t inputs = x->shape.sizes[1];
     int64_t outputs = call_whole(layer, CHANNELS);
     if (inputs % window.groups || outputs % window.groups)
@@ -45,7 +46,7 @@ static graft_node *convolve(network *net, const call *layer, graft_node *x, int 
         fan_in *= layer->arguments[KERNEL][axis];
     }
     graft_node *filters = network_parameter(net, weights_of("weight", shape, fan_in), NULL);
-    graft_node *y = graft_conv(x, filters, &window);
+    graft_node *y = (transposed ? graft_deconv : graft_conv)(x, filters, &window);
     net->signals = dimensions == 1;
     if (!call_whole(layer, BIAS))
         return y;
@@ -61,6 +62,11 @@ static graft_node *conv1d(network *net, const call *layer, graft_node *x)
 static graft_node *conv2d(network *net, const call *layer, graft_node *x)
 {
     return convolve(net, layer, x, 2, false);
+}
+
+static graft_node *deconv2d(network *net, const call *layer, graft_node *x)
+{
+    return convolve(net, layer, x, 2, true);
 }
 
 /* relu and a channel's bias keep the order within a window, so pooling can come before them. They
@@ -107,6 +113,13 @@ static graft_node *max_pool(network *net, const call *layer, graft_node *x)
     return pool_early(to_pool(net, layer, x), &window);
 }
 
+static graft_node *avg_pool(network *net, const call *layer, graft_node *x)
+{
+    graft_window_params window = pool_window(layer);
+    window.without_pad = !call_whole(layer, POOL_COUNTS_PAD);
+    return graft_avg_pool(to_pool(net, layer, x), &window);
+}
+
 static graft_node *global_avg_pool(network *net, const call *layer, graft_node *x)
 {
     if (x->shape.rank < 3)
@@ -127,7 +140,11 @@ static graft_node *global_avg_pool(network *net, const call *layer, graft_node *
 static const layer_kind layers[] = {
     {{"conv1d", {CONVOLUTION(ARGUMENT_WHOLE)}}, conv1d},
     {{"conv2d", {CONVOLUTION(ARGUMENT_WHOLE_PAIR)}}, conv2d},
+    {{"deconv2d",
+      {CONVOLUTION(ARGUMENT_WHOLE_PAIR), SIZES(ARGUMENT_WHOLE_PAIR, "output_pad", 0, 0)}},
+     deconv2d},
     {{"max_pool", {POOLING}}, max_pool},
+    {{"avg_pool", {POOLING, TAKES_FLAG("count_include_pad", true)}}, avg_pool},
     {{"global_avg_pool"}, global_avg_pool},
 };
 

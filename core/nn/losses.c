@@ -86,17 +86,14 @@ static graft_node *sse(graft_node *outputs, graft_node *targets, double unused)
 
 static graft_node *mae(graft_node *outputs, graft_node *targets, double unused)
 {
-    graft_node *errors = errors_of(outputs, targets);
-    return graft_mean(graft_apply(GRAFT_OP_MAXIMUM, errors, graft_scale(errors, -1), NULL),
-                      ACROSS_OUTPUTS);
+    return graft_mean(graft_abs(errors_of(outputs, targets)), ACROSS_OUTPUTS);
 }
 
 static graft_node *huber(graft_node *outputs, graft_node *targets, double delta)
 {
     graft_node *errors = errors_of(outputs, targets);
-    graft_node *slope = graft_apply(
-        GRAFT_OP_MINIMUM, graft_apply(GRAFT_OP_MAXIMUM, errors, node_like(errors, -delta), NULL),
-        node_like(errors, delta), NULL);
+    graft_node *slope =
+        graft_minimum(graft_maximum(errors, node_like(errors, -delta)), node_like(errors, delta));
     graft_node *losses = graft_multiply(slope, graft_subtract(errors, graft_scale(slope, 0.5)));
     return graft_mean(node_with_slope(losses, errors, slope), ACROSS_OUTPUTS);
 }

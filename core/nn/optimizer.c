@@ -152,8 +152,7 @@ static graft_node *clip_factor(size_t count, graft_node *const *gradients, doubl
         total = i ? graft_add(total, sum) : sum;
     }
     graft_node *norm = graft_shift(graft_sqrt(total), 1e-6);
-    return graft_apply(GRAFT_OP_MINIMUM, graft_divide(node_like(norm, largest), norm),
-                       node_like(norm, 1), NULL);
+    return graft_minimum(graft_divide(node_like(norm, largest), norm), node_like(norm, 1));
 }
 
 static bool check_step(graft_graph *graph, size_t count, graft_array *const *weights,

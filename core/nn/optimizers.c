@@ -100,7 +100,7 @@ static graft_node *rmsprop(const call *settings, graft_update *now)
 static graft_node *bias_correction(const graft_update *now, double beta)
 {
     graft_node *exponent = graft_scale(graft_shift(steps_taken(now), 1), fmax(log(beta), -100));
-    return graft_scale(graft_apply(GRAFT_OP_EXPM1, exponent, NULL, NULL), -1);
+    return graft_negate(graft_expm1(exponent));
 }
 
 enum { ADAM_BETAS, ADAM_EPSILON, ADAM_WEIGHT_DECAY, ADAM_KEEPS_LARGEST, ADAM_OWN_ARGUMENTS };
@@ -118,7 +118,7 @@ static adam_parts adam_moments(const call *settings, graft_update *now, double w
     graft_node *mean = moment(now, 0, betas[0], 1 - betas[0], gradient);
     graft_node *square = mean_square(now, 1, betas[1], gradient);
     if (call_whole(settings, ADAM_KEEPS_LARGEST))
-        square = now->state[2] = graft_apply(GRAFT_OP_MAXIMUM, now->state[2], square, NULL);
+        square = now->state[2] = graft_maximum(now->state[2], square);
     graft_node *root = graft_sqrt(bias_correction(now, betas[1]));
     graft_node *rate =
         graft_divide(graft_multiply(now->rate, root), bias_correction(now, betas[0]));
@@ -152,8 +152,8 @@ static graft_node *adabound(const call *settings, graft_update *now)
     graft_node *margin = graft_divide(graft_shift(age, 1), age);
     graft_node *rate =
         graft_divide(parts.rate, graft_shift(parts.deviation, call_number(settings, ADAM_EPSILON)));
-    rate = graft_apply(GRAFT_OP_MAXIMUM, rate, graft_divide(final, margin), NULL);
-    rate = graft_apply(GRAFT_OP_MINIMUM, rate, graft_multiply(final, margin), NULL);
+    rate = graft_maximum(rate, graft_divide(final, margin));
+    rate = graft_minimum(rate, graft_multiply(final, margin));
     return graft_multiply(parts.mean, rate);
 }
 

@@ -24,7 +24,7 @@ static double steps_in(double epochs, const graft_step_params *now)
 
 static graft_node *at_most_one(graft_node *x)
 {
-    return graft_apply(GRAFT_OP_MINIMUM, x, node_like(x, 1), NULL);
+    return graft_minimum(x, node_like(x, 1));
 }
 
 /* There is no integer division, so a float's quotient is corrected by its remainder. */
@@ -73,6 +73,17 @@ static graft_node *linear(const call *settings, const graft_step_params *now)
     return graft_multiply(now->rate, graft_shift(graft_scale(left, 1 - end), end));
 }
 
+/* A squared sine keeps the small rates at the end accurate, where 1 + cos would cancel. */
+static graft_node *cosine(const call *settings, const graft_step_params *now)
+{
+    enum { LOWEST, EPOCHS };
+    double lowest = call_number(settings, LOWEST);
+    graft_node *left = share_left(settings, call_number(settings, EPOCHS), now);
+    graft_node *sine = graft_sin(graft_scale(left, M_PI / 2));
+    return graft_shift(graft_multiply(graft_shift(now->rate, -lowest), graft_multiply(sine, sine)),
+                       lowest);
+}
+
 #define WARM_UP TAKES_WHOLE("warmup", 0, 1 << 30, 0)
 
 static const schedule_kind schedules[] = {
@@ -82,6 +93,7 @@ static const schedule_kind schedules[] = {
        WARM_UP}},
      stepped},
     {{"linear", {TAKES_FRACTION("end_factor", 0), TAKES_AMOUNT("epochs", 0), WARM_UP}}, linear},
+    {{"cosine", {TAKES_AMOUNT("eta_min", 0), TAKES_AMOUNT("epochs", 0), WARM_UP}}, cosine},
 };
 
 const call_table schedule_table = CALL_TABLE("schedule", schedules);
