@@ -1,115 +1,62 @@
 #!/usr/bin/env python3
-"""Trains Graft and PyTorch from the same weights on the same batches, and compares the results."""
+"""Compares Graft with PyTorch: every layer, loss, optimizer and schedule, and whole trainings."""
 
 import argparse
-import subprocess
 import sys
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
+import parity_layers
+import parity_networks
+import parity_training
 import torch
-from networks import CLASSES, Network
-from peer_torch import loss_of, make_model, make_optimizer
-from safetensors.torch import load_file, save_file
+from parity_graft import Device
 
-State = dict[str, torch.Tensor]
-Data = tuple[torch.Tensor, torch.Tensor]
-
-STEPS = 10
 TOLERANCE = 1e-5
-BLOCK = "conv2d(16, 3, pad=1, bias=no) batch_norm relu"
-NETWORKS = [
-    Network("online", [1, 784], "dense(128) sigmoid dense(10) sigmoid", "mse", "sgd", 0.1),
-    Network(
-        "mlp",
-        [128, 784],
-        "dense(256) relu dense(128) relu dense(100) relu dense(10)",
-        optimizer="sgd",
-        lr=0.05,
-    ),
-    Network(
-        "cnn",
-        [128, 1, 28, 28],
-        "conv2d(32, 3, pad=1) relu max_pool(2) conv2d(64, 3, pad=1) relu max_pool(2) "
-        "flatten dense(128) relu dense(10)",
-        optimizer="sgd",
-        lr=0.01,
-    ),
-    Network(
-        "resnet",
-        [16, 3, 12, 12],
-        f"{BLOCK} max_pool(2) residual({BLOCK} {BLOCK}) max_pool(3) flatten dense(10)",
-        optimizer="sgd(momentum=0.9)",
-        lr=0.01,
-    ),
-    Network(
-        "windows",
-        [9, 4, 17, 15],
-        "conv2d(6, 3, stride=2, pad=2, dilation=2, groups=2) tanh max_pool(3, 2, 1, ceil=yes) "
-        "flatten dense(10)",
-        optimizer="sgd",
-        lr=0.05,
-    ),
-    Network("adam", [32, 50], "dense(40) tanh dense(10)"),
-]
+LIMITS = {"layers": TOLERANCE, "training": TOLERANCE, "weights": 2.5, "networks": TOLERANCE}
 
 
-def train_graft(graft: str, device: str, network: Network, start: State, data: Data) -> State:
-    keys = {"inputs": "x.npy", "targets": "y.npy", "init": "init", "output": "out"}
-    keys |= {key: getattr(network, key) for key in ("layers", "loss", "optimizer", "lr")}
-    keys |= {"batch": str(network.shape[0]), "epochs": "1", "shuffle": "no", "device": device}
-    flags = [f"--{key}={value}" for key, value in keys.items()]
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(f"{folder}/x.npy", data[0].numpy())
-        np.save(f"{folder}/y.npy", data[1].numpy())
-        save_file(start, f"{folder}/init")
-        subprocess.check_output([graft, "train", "--quiet", *flags], cwd=folder)
-        model = make_model(network)
-        model.load_state_dict(load_file(f"{folder}/out"), strict=True)
-    return dict(model.state_dict())
+def errors(comparisons: Iterator[parity_layers.Comparison]) -> Iterator[tuple[str, float]]:
+    """The largest error in any tensor, as a share of that tensor's largest value."""
+    for name, pairs in comparisons:
+        assert all(ours.shape == exact.shape for ours, exact in pairs), name
+        shares = [(a - b).abs().max() / b.abs().max().clamp(min=1e-30) for a, b in pairs]
+        yield name, float(torch.stack(shares).max())
 
 
-def train_torch(network: Network, start: State, data: Data, precision: torch.dtype) -> State:
-    model = make_model(network)
-    model.load_state_dict(start)
-    optimizer = make_optimizer(network, model.to(precision))
-    for inputs, labels in zip(*(part.split(network.shape[0]) for part in data), strict=True):
-        optimizer.zero_grad()
-        torch.autograd.backward(loss_of(network, model(inputs.to(precision)), labels))
-        optimizer.step()
-    return dict(model.state_dict())
-
-
-def distance(a: State, b: State) -> float:
-    return max(float((a[name] - b[name]).abs().max()) for name in a if a[name].is_floating_point())
+def measure(part: str, build: Path, name: str, seed: int) -> Iterator[tuple[str, float]]:
+    if part == "networks":
+        return parity_networks.distances(str(build / "graft"), name, seed)
+    device = Device(build / "libgraft.so", name)
+    if part == "weights":
+        return parity_layers.starting_weights(device)
+    return errors((parity_layers if part == "layers" else parity_training).comparisons(device))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--graft", default=Path(__file__).parents[1] / "build/graft", type=Path)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(LIMITS)}; default all")
+    parser.add_argument("--build", default=Path(__file__).parents[1] / "build", type=Path)
     parser.add_argument("--device", nargs="+", default=["cpu"])
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--quiet", action="store_true", help="print only failures and totals")
     options = parser.parse_args()
-    print(f"{'largest difference':<19}{'to float32':>12}{'to float64':>12}{'PyTorch itself':>16}")
-    worst = 0.0
-    for network in NETWORKS:
-        torch.manual_seed(options.seed)
-        start = dict(make_model(network).state_dict())
-        samples = STEPS * network.shape[0]
-        data = torch.rand(samples, *network.shape[1:]), torch.randint(CLASSES, [samples])
-        # When rounding puts one relu input on the other side of zero, PyTorch's own two
-        # precisions part by more than the tolerance; so both are shown.
-        single, double = (
-            train_torch(network, start, data, precision)
-            for precision in (torch.float32, torch.float64)
-        )
-        for device in options.device:
-            ours = train_graft(str(options.graft.resolve()), device, network, start, data)
-            gaps = distance(ours, single), distance(ours, double), distance(single, double)
-            print(f"{network.workload:<9}{device:<10}{gaps[0]:12.1e}{gaps[1]:12.1e}{gaps[2]:16.1e}")
-            worst = max(worst, min(gaps[:2]))
-    return int(worst > TOLERANCE)
+    if set(options.parts) - set(LIMITS):
+        parser.error(f"the parts are {', '.join(LIMITS)}")
+    failed = 0
+    for device in options.device:
+        for part in options.parts or LIMITS:
+            torch.manual_seed(options.seed)
+            figures = []
+            for name, figure in measure(part, options.build.resolve(), device, options.seed):
+                figures.append(figure)
+                passed = figure <= LIMITS[part]
+                failed += not passed
+                if not (passed and options.quiet):
+                    print(f"{'ok' if passed else 'FAILED':<7}{figure:8.1e}  {name}", flush=True)
+            worst = f"the worst {max(figures):.1e}, the limit {LIMITS[part]:g}"
+            print(f"{device} {part}: {len(figures)} cases, {worst}")
+    return int(failed > 0)
 
 
 if __name__ == "__main__":
