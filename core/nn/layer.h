@@ -33,6 +33,14 @@ graft_node *branch(network *net, const call *layer, graft_node *x);
 /* While training, zeroes each element with this chance and scales the rest up. */
 graft_node *drop_elements(network *net, graft_node *x, double chance);
 
+/* x less its mean over these axes, over its deviation. */
+graft_node *node_standardised(graft_node *x, uint32_t axes, double epsilon);
+/* Each channel by the running mean and variance; in training by the batch's, which their two arrays
+ * then follow. */
+graft_node *node_batch_standardised(network *net, graft_node *x, graft_node *mean,
+                                    graft_node *variance, graft_array *const arrays[2],
+                                    double epsilon, double momentum);
+
 /* `value`, an elementwise function of x whose derivative is `slope`. */
 graft_node *node_with_slope(graft_node *value, graft_node *x, graft_node *slope);
 /* The softmax layer, along the last axis. */

@@ -38,6 +38,11 @@ static standardised standardise(graft_node *x, uint32_t axes, double epsilon)
     return (standardised){values, mean, variance};
 }
 
+graft_node *node_standardised(graft_node *x, uint32_t axes, double epsilon)
+{
+    return x ? standardise(x, axes, epsilon).values : NULL;
+}
+
 static graft_node *learned(network *net, const char *name, graft_shape shape, double initial)
 {
     return network_parameter(
@@ -52,6 +57,25 @@ static void follow(graft_array *array, graft_node *fresh, double momentum)
                                                    momentum)));
 }
 
+graft_node *node_batch_standardised(network *net, graft_node *x, graft_node *mean,
+                                    graft_node *variance, graft_array *const arrays[2],
+                                    double epsilon, double momentum)
+{
+    if (!x || !net->step)
+        return graft_multiply(graft_subtract(x, along_axis(mean, x, 1)),
+                              along_axis(inverse_root(variance, epsilon), x, 1));
+    double count = (double)graft_shape_count(&x->shape) / (double)x->shape.sizes[1];
+    if (count < 2)
+        return graph_fail(x->graph, "a batch of one sample has no variance; choose a batch size "
+                                    "that leaves no single sample over");
+    standardised batch = standardise(x, ((1u << x->shape.rank) - 1) & ~2u, epsilon);
+    if (!net->replays) {
+        follow(arrays[0], batch.mean, momentum);
+        follow(arrays[1], graft_scale(batch.variance, count / (count - 1)), momentum);
+    }
+    return batch.values;
+}
+
 static graft_node *batch_norm(network *net, const call *layer, graft_node *x)
 {
     enum { EPSILON, MOMENTUM };
@@ -59,31 +83,16 @@ static graft_node *batch_norm(network *net, const call *layer, graft_node *x)
     graft_array *arrays[3];
     graft_node *gain = learned(net, "weight", vector.shape, 1);
     graft_node *bias = learned(net, "bias", vector.shape, 0);
-    graft_node *old_mean =
+    graft_node *mean =
         network_parameter(net, (parameter){.host = {"running_mean", vector}}, &arrays[0]);
-    graft_node *old_variance =
+    graft_node *variance =
         network_parameter(net, (parameter){{"running_var", vector}, .initial = 1}, &arrays[1]);
     network_parameter(net, (parameter){.host = {"num_batches_tracked", {.type = GRAFT_INT32}}},
                       &arrays[2]);
-    double epsilon = call_number(layer, EPSILON);
-    graft_node *standard;
-    if (net->step) {
-        double count = (double)graft_shape_count(&x->shape) / (double)x->shape.sizes[1];
-        if (count < 2)
-            return graph_fail(x->graph, "a batch of one sample has no variance; choose a batch "
-                                        "size that leaves no single sample over");
-        standardised batch = standardise(x, ((1u << x->shape.rank) - 1) & ~2u, epsilon);
-        standard = batch.values;
-        if (!net->replays) {
-            follow(arrays[0], batch.mean, call_number(layer, MOMENTUM));
-            follow(arrays[1], graft_scale(batch.variance, count / (count - 1)),
-                   call_number(layer, MOMENTUM));
-            node_reassign(arrays[2], graft_shift(node_latest(x->graph, arrays[2]), 1));
-        }
-    } else {
-        standard = graft_multiply(graft_subtract(x, along_axis(old_mean, x, 1)),
-                                  along_axis(inverse_root(old_variance, epsilon), x, 1));
-    }
+    graft_node *standard = node_batch_standardised(
+        net, x, mean, variance, arrays, call_number(layer, EPSILON), call_number(layer, MOMENTUM));
+    if (net->step && !net->replays)
+        node_reassign(arrays[2], graft_shift(node_latest(x->graph, arrays[2]), 1));
     return graft_add(graft_multiply(standard, along_axis(gain, x, 1)), along_axis(bias, x, 1));
 }
 
@@ -100,7 +109,7 @@ static graft_node *layer_norm(network *net, const call *layer, graft_node *x)
     graft_node *gain = learned(net, "weight", shape, 1);
     graft_node *bias = learned(net, "bias", shape, 0);
     uint32_t last = ((1u << axes) - 1) << (x->shape.rank - axes);
-    return graft_add(graft_multiply(standardise(x, last, call_number(layer, EPSILON)).values, gain),
+    return graft_add(graft_multiply(node_standardised(x, last, call_number(layer, EPSILON)), gain),
                      bias);
 }
 

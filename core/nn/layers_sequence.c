@@ -17,14 +17,43 @@ typedef struct cell {
 
 enum { HIDDEN, MEMORY, MOST_STATES };
 
+/* A choice among broadcasts, where a slice's own gradient would gather. */
+static graft_node *gate_gradient(graft_node *node, int input, graft_node *upstream)
+{
+    if (!input)
+        return NULL;
+    graft_node *all = node->inputs[1];
+    graft_node *gates = node_positions(node->graph, all->shape, 1);
+    graft_shape one = all->shape;
+    one.sizes[1] = 1;
+    return node_only_where(graft_equal(gates, node_like(gates, node->attributes.slot)), true,
+                           graft_reshape(upstream, one));
+}
+
+/* Cuts [batch, count * units] into its gates. */
+static void split_gates(graft_node *x, int count, graft_node **gates)
+{
+    static const node_kind kind = {"gate", NODE_IDENTITY, gate_gradient};
+    graft_shape shape = graft_node_shape(x);
+    shape.sizes[1] /= count;
+    graft_node *all = graft_reshape(x, GRAFT_SHAPE(shape.sizes[0], count, shape.sizes[1]));
+    for (int i = 0; i < count; i++)
+        gates[i] = node_add(
+            (graft_node){.kind = &kind,
+                         .type = GRAFT_FLOAT32,
+                         .shape = shape,
+                         .input_count = 2,
+                         .inputs = {graft_reshape(graft_slice(all, 1, i, i + 1, 1), shape), all},
+                         .attributes.slot = i});
+}
+
 static void lstm_step(void *user, graft_node *const *states, graft_node *const *items,
                       graft_node **next)
 {
     enum { INPUT, FORGET, CANDIDATE, OUTPUT, GATES };
     const cell *own = user;
     graft_node *gates[GATES];
-    graft_split(graft_add(affine(states[HIDDEN], own->weights, NULL), items[0]), 1, GATES, NULL,
-                gates);
+    split_gates(graft_add(affine(states[HIDDEN], own->weights, NULL), items[0]), GATES, gates);
     next[MEMORY] =
         graft_add(graft_multiply(graft_sigmoid(gates[FORGET]), states[MEMORY]),
                   graft_multiply(graft_sigmoid(gates[INPUT]), graft_tanh(gates[CANDIDATE])));
@@ -37,8 +66,8 @@ static void gru_step(void *user, graft_node *const *states, graft_node *const *i
     enum { RESET, UPDATE, CANDIDATE, GATES };
     const cell *own = user;
     graft_node *inward[GATES], *looped[GATES];
-    graft_split(items[0], 1, GATES, NULL, inward);
-    graft_split(affine(states[HIDDEN], own->weights, own->bias), 1, GATES, NULL, looped);
+    split_gates(items[0], GATES, inward);
+    split_gates(affine(states[HIDDEN], own->weights, own->bias), GATES, looped);
     graft_node *reset = graft_sigmoid(graft_add(inward[RESET], looped[RESET]));
     graft_node *update = graft_sigmoid(graft_add(inward[UPDATE], looped[UPDATE]));
     graft_node *candidate =

@@ -130,6 +130,8 @@ graft_node *network_apply(network *net, const call *layers, graft_node *x)
         net->blamed = !y;
         if (y && info >= 0)
             net->layers.items[info].output = shape_rest(y->shape);
+        if (y && net->observe)
+            net->observe(net, layers, name, x, y);
         net->logits = kind->role == LAYER_ACTIVATES ? node_logits(y) : y;
         if (kind->role != LAYER_PASSES)
             net->activated = kind->role == LAYER_ACTIVATES;

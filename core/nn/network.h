@@ -47,6 +47,9 @@ typedef struct network {
     /* If set, gives a recurrent layer's starting state, and in `keep` the array for its last. */
     graft_node *(*recall)(struct network *net, const char *name, graft_shape shape,
                           graft_array **keep);
+    /* If set, hears of each layer once it is built. */
+    void (*observe)(struct network *net, const call *layer, const char *name, graft_node *x,
+                    graft_node *y);
 
     const char *layer_name;
     bool blamed;  /* the error already names the innermost layer */
