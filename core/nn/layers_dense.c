@@ -164,16 +164,6 @@ bool layers_take_indices(const call *layers)
     return first_embedding(layers, &index);
 }
 
-static double number_at(const graft_tensor *tensor, int64_t index)
-{
-    switch (tensor->type) {
-    case GRAFT_UINT8: return ((const uint8_t *)tensor->values)[index];
-    case GRAFT_INT32: return ((const int32_t *)tensor->values)[index];
-    case GRAFT_UINT32: return ((const uint32_t *)tensor->values)[index];
-    default: return (double)((const float *)tensor->values)[index];
-    }
-}
-
 bool layers_check_indices(const call *layers, const graft_tensor *inputs, graft_error *error)
 {
     int index;
@@ -181,7 +171,7 @@ bool layers_check_indices(const call *layers, const graft_tensor *inputs, graft_
     int64_t count = layer ? graft_shape_count(&inputs->shape) : 0;
     for (int64_t i = 0; i < count; i++) {
         int rows = call_whole(layer, EMBEDDING_COUNT);
-        double number = number_at(inputs, i);
+        double number = tensor_at(inputs, i);
         if (!(number >= 0 && number < rows && number == floor(number)))
             return FAIL(error, GRAFT_INVALID,
                         "layer %d, %s: sample %" PRId64

@@ -98,39 +98,24 @@ static graft_node *huber(graft_node *outputs, graft_node *targets, double delta)
     return graft_mean(node_with_slope(losses, errors, slope), ACROSS_OUTPUTS);
 }
 
-static graft_node *plain_cross_entropy(graft_node *a, graft_node *b)
-{
-    return cross_entropy(a, b, 0);
-}
-
-static graft_node *plain_mse(graft_node *a, graft_node *b)
-{
-    return mse(a, b, 0);
-}
-
-static graft_node *plain_sse(graft_node *a, graft_node *b)
-{
-    return sse(a, b, 0);
-}
-
 typedef struct loss_row {
     signature signature;
     loss_kind kind;
 } loss_row;
 
 // clang-format off
-#define LOSS(function, takes_logits, binary, build, ...) \
-    {{#function, {__VA_ARGS__}}, {#function, takes_logits, binary, build, function}}
+#define LOSS(function, takes_logits, binary, ...) \
+    {{#function, {__VA_ARGS__}}, {#function, takes_logits, binary, function}}
 // clang-format on
 
 static const loss_row losses[] = {
     {{"auto"}},
-    LOSS(cross_entropy, true, false, plain_cross_entropy, TAKES_FRACTION("label_smoothing", 0)),
-    LOSS(mse, false, false, plain_mse, {0}),
-    LOSS(sse, false, false, plain_sse, {0}),
-    LOSS(binary_cross_entropy, true, true, NULL, TAKES_AMOUNT("pos_weight", 1)),
-    LOSS(mae, false, false, NULL, {0}),
-    LOSS(huber, false, false, NULL, TAKES_NUMBER("delta", 1e-9, 1e9, 1)),
+    LOSS(cross_entropy, true, false, TAKES_FRACTION("label_smoothing", 0)),
+    LOSS(mse, false, false, {0}),
+    LOSS(sse, false, false, {0}),
+    LOSS(binary_cross_entropy, true, true, TAKES_AMOUNT("pos_weight", 1)),
+    LOSS(mae, false, false, {0}),
+    LOSS(huber, false, false, TAKES_NUMBER("delta", 1e-9, 1e9, 1)),
 };
 
 const call_table loss_table = CALL_TABLE("loss", losses);
@@ -148,13 +133,6 @@ bool loss_parse(arena *memory, const char *description, const loss_kind **loss, 
         chosen.name = settings->text;
     *loss = arena_copy(memory, &chosen, sizeof chosen);
     return *loss || FAIL_MEMORY(error);
-}
-
-bool loss_find(const char *name, const loss_kind **loss, graft_error *error)
-{
-    int found = name ? find_name("loss", name, losses, 4, sizeof losses[0], error) : 0;
-    *loss = found > 0 ? &losses[found].kind : NULL;
-    return found >= 0;
 }
 
 const loss_kind *loss_default(bool classifies)

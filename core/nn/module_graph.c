@@ -102,7 +102,9 @@ typedef struct trained_weights {
     graft_node **nodes, **gradients;
 } trained_weights;
 
-static bool find_trained(const graft_module *module, graft_graph *graph, trained_weights *found)
+/* Given a loss, it leaves out the branches that were not applied before it. */
+static bool find_trained(const graft_module *module, graft_graph *graph, const graft_node *loss,
+                         trained_weights *found)
 {
     int room = module->parameters.count + 1;
     *found = (trained_weights){0, ARENA_NEW(&graph->memory, int, room),
@@ -116,9 +118,12 @@ static bool find_trained(const graft_module *module, graft_graph *graph, trained
     for (int i = 0; i < module->parameters.count; i++) {
         if (!module->parameters.items[i].trained || module->parameters.items[i].frozen)
             continue;
+        graft_node *node = graft_input(graph, module->arrays.items[i]);
+        if (loss && node && node->id > loss->id)
+            continue;
         found->indices[found->count] = i;
         found->arrays[found->count] = module->arrays.items[i];
-        found->nodes[found->count++] = graft_input(graph, module->arrays.items[i]);
+        found->nodes[found->count++] = node;
     }
     return true;
 }
@@ -131,7 +136,7 @@ static graft_array *gradient_array(graft_module *module, graft_graph *graph, int
 graft_node *module_differentiate(graft_module *module, graft_node *loss, graft_node *x, bool adds)
 {
     trained_weights weights;
-    if (!loss || !find_trained(module, loss->graph, &weights))
+    if (!loss || !find_trained(module, loss->graph, NULL, &weights))
         return NULL;
     weights.nodes[weights.count] = x;
     graft_gradients(loss, weights.count + (x != NULL), weights.nodes, weights.gradients);
@@ -152,10 +157,10 @@ void graft_module_store_gradients(graft_module *module, graft_node *loss)
 void module_add_step(graft_module *module, graft_graph *graph, graft_node *loss)
 {
     trained_weights weights;
-    if (!find_trained(module, graph, &weights))
+    if (!find_trained(module, graph, loss, &weights))
         return;
     if (!weights.count)
-        graph_fail(graph, "the module has no weights to train");
+        graph_fail(graph, "the module has no weights to train here");
     const graft_module_params *params = &module->params;
     graft_step_params step = {graft_input(graph, module->scalars[RATE]),
                               graft_input(graph, module->scalars[STEP]),

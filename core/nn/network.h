@@ -93,7 +93,6 @@ typedef struct loss_kind {
     const char *name; /* with any arguments */
     bool takes_logits;
     bool binary; /* each output is a logit of its own */
-    graft_node *(*build)(graft_node *outputs, graft_node *targets);
     /* From [rows, width] and the targets, which are int32 [rows, 1] for classes, to [rows, 1]. */
     graft_node *(*formula)(graft_node *outputs, graft_node *targets, double argument);
     double argument;
@@ -103,7 +102,6 @@ extern const call_table loss_table;
 
 /* Sets `loss`, which lives in `memory`, to NULL for "auto". */
 bool loss_parse(arena *memory, const char *description, const loss_kind **loss, graft_error *error);
-bool loss_find(const char *name, const loss_kind **loss, graft_error *error);
 const loss_kind *loss_default(bool classifies);
 /* One loss a sample, [batch, 1], from outputs of [batch, steps * width]. The targets are float32 in
  * that shape, or int32 [batch, steps]: classes, or at a width of 1 plain numbers. */

@@ -213,10 +213,3 @@ void graft_optimizer_minimize(graft_optimizer *optimizer, graft_node *loss, size
     graft_gradients(loss, count, sources, sources + count);
     graft_optimizer_step(optimizer, count, weights, sources + count, params);
 }
-
-void graft_optimizer_update(graft_optimizer *optimizer, graft_array *weights, graft_node *gradient,
-                            graft_node *rate, graft_node *step)
-{
-    graft_optimizer_step(optimizer, 1, &weights, &gradient,
-                         &(graft_step_params){.rate = rate, .step = step});
-}

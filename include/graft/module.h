@@ -63,7 +63,8 @@ GRAFT_API graft_node *graft_module_apply(graft_module *module, graft_node *x, gr
 /* Applies a further list of layers. A name's first use makes its weights: "name.0.weight", ... */
 GRAFT_API graft_node *graft_module_branch(graft_module *module, const char *name,
                                           const char *layers, graft_node *x, graft_mode mode);
-/* Adds one step of the optimizer, down the gradients of the sum of `loss`. */
+/* Adds one step of the optimizer, down the gradients of the sum of `loss`, for the layers that were
+ * applied in its graph. */
 GRAFT_API void graft_module_minimize(graft_module *module, graft_node *loss);
 /* Assigns those gradients to the module's arrays instead, for reading or for graft_module_step. */
 GRAFT_API void graft_module_store_gradients(graft_module *module, graft_node *loss);
@@ -91,8 +92,8 @@ GRAFT_API bool graft_module_freeze(graft_module *module, const char *names, graf
 /* Replaces `lr`, also in programs that exist. */
 GRAFT_API bool graft_module_set_rate(graft_module *module, double lr, graft_error *error);
 
-/* A state_dict in safetensors. Loading also takes a saved model, and changes nothing if it fails.
- */
+/* A state_dict in safetensors. Loading also takes a .npz or a saved model's weights, and changes
+ * nothing if the file does not fit. */
 GRAFT_API bool graft_module_save(graft_module *module, const char *path, graft_error *error);
 GRAFT_API bool graft_module_load(graft_module *module, const char *path, graft_error *error);
 /* Takes the weights, the gradients and every state along. Your own programs must be built anew. */

@@ -57,8 +57,6 @@ GRAFT_API void graft_optimizer_step(graft_optimizer *optimizer, size_t count,
 GRAFT_API void graft_optimizer_minimize(graft_optimizer *optimizer, graft_node *loss, size_t count,
                                         graft_array *const *weights,
                                         const graft_step_params *params);
-GRAFT_API void graft_optimizer_update(graft_optimizer *optimizer, graft_array *weights,
-                                      graft_node *gradient, graft_node *rate, graft_node *step);
 
 /* The arrays that the optimizer keeps for these weights, once a step is in a graph: index 0, 1, ...
  * until NULL. `name`, if not NULL, receives one such as "exp_avg". The optimizer owns both. */

@@ -5,7 +5,7 @@ foreach name : ['layers', 'losses', 'module', 'optimizers']
     suite: 'all', kwargs: settings)
 endforeach
 test('layer_examples', executable('test_examples', 'test_examples.c', dependencies: support),
-  suite: 'all', kwargs: settings + {'depends': settings['depends'] + layer_examples})
+  suite: 'plain', kwargs: settings + {'depends': settings['depends'] + layer_examples})
 # The core is linked in, so that its allocations can be made to fail.
 test('module_memory', executable('test_module_memory', 'test_module_memory.c', '../support.c',
     link_whole: core, include_directories: '..', dependencies: [core_dependencies, cmocka],

@@ -205,6 +205,28 @@ static void causal_attention_ignores_what_follows(void **state)
     graft_device_free(device);
 }
 
+/* The result is linear in the shares, so dropping them keeps its mean. */
+static void attention_dropout_is_unbiased(void **state)
+{
+    enum { COPIES = 4000, VALUES = 6 };
+    graft_device *device = open_device("cpu", NULL);
+    graft_module *module =
+        make_module(device, (graft_module_params){"attention(1, dropout=0.4)", GRAFT_SHAPE(3, 2)});
+    floats x = random_of(GRAFT_SHAPE(COPIES, 3, 2));
+    for (int i = 0; i < COPIES * VALUES; i++)
+        x.values[i] = (float)(1 + i % VALUES) / 2;
+    floats plain = run_forward(device, module, x, GRAFT_INFERENCE);
+    floats noisy = run_forward(device, module, x, GRAFT_TRAINING);
+    double spread = distance(plain, noisy), means[VALUES] = {0};
+    assert_true(spread > 0.05);
+    for (int i = 0; i < COPIES * VALUES; i++)
+        means[i % VALUES] += (double)noisy.values[i] / COPIES;
+    for (int i = 0; i < VALUES; i++)
+        assert_near(means[i], plain.values[i], 0.05 * spread);
+    graft_module_free(module);
+    graft_device_free(device);
+}
+
 static void stochastic_depth_skips_whole_samples(void **state)
 {
     enum { SAMPLES = 2000 };
@@ -358,6 +380,6 @@ static void random_lists_run_or_say_why_not(void **state)
 RUN_TESTS(TEST(gradients_match_their_differences),
           TEST(activations_follow_their_formulas_at_any_size), TEST(step_passes_its_gradient_on),
           TEST(recurrent_layers_follow_their_formulas), TEST(causal_attention_ignores_what_follows),
-          TEST(stochastic_depth_skips_whole_samples),
+          TEST(attention_dropout_is_unbiased), TEST(stochastic_depth_skips_whole_samples),
           TEST(impossible_layers_are_named_with_both_sizes),
           TEST(an_index_past_the_embedding_is_never_a_row), TEST(random_lists_run_or_say_why_not))

@@ -176,7 +176,7 @@ static void branches_share_weights_and_statistics(void **state)
 {
     static const char tower[] = "dense(4) batch_norm tanh";
     graft_device *device = open_device("cpu", NULL);
-    graft_module *joint = make_module(device, (graft_module_params){0});
+    graft_module *joint = make_module(device, (graft_module_params){.optimizer = "adamw"});
     graft_module *alone = make_module(device, (graft_module_params){tower, GRAFT_SHAPE(3)});
     graft_graph *graph = graft_graph_create(NULL);
     graft_node *sides[2];
@@ -204,6 +204,14 @@ static void branches_share_weights_and_statistics(void **state)
                 0, 1e-6);
     floats left = weights_named(joint, "left.0.weight");
     assert_true(distance(left, weights_named(joint, "right.0.weight")) > 0.1);
+    graft_graph *other = graft_graph_create(NULL);
+    graft_module_minimize(joint,
+                          graft_module_branch(joint, "right", "dense(2)",
+                                              graft_input(other, weighting), GRAFT_TRAINING));
+    floats right = weights_named(joint, "right.0.weight");
+    run_times(device, other, 1);
+    graft_graph_free(other);
+    assert_true(distance(right, weights_named(joint, "right.0.weight")) > 0);
     assert_done(graft_module_move(joint, device, &last_error));
     assert_near(distance(left, weights_named(joint, "left.0.weight")), 0, 0);
 
