@@ -150,7 +150,6 @@ typedef struct watcher {
     progress_display display;
     bool quiet;
     int64_t reports;
-    double shown_seconds;
 } watcher;
 
 /* Thousands of tiny epochs get a line every so often, not one each. */
@@ -165,9 +164,9 @@ static bool watch(void *user, const graft_progress *progress)
                                    : "");
     const bool due = progress->epochs <= MOST_EPOCH_LINES || !progress->epoch_ended ||
                      progress->epoch == 1 || progress->last ||
-                     progress->seconds >= screen->shown_seconds + LINE_SECONDS;
+                     progress->seconds >= screen->display.shown_seconds + LINE_SECONDS;
     if (due && progress->epoch_ended)
-        screen->shown_seconds = progress->seconds;
+        screen->display.shown_seconds = progress->seconds;
     if (due && !screen->quiet)
         progress_show(&screen->display, progress);
     return !interruption;

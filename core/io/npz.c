@@ -53,7 +53,9 @@ bool npz_open(npz *file, const char *path, graft_error *error)
                     "%s: the zip archive is truncated or damaged, or comes through gzip or a pipe",
                     path);
     if (!all.number_entry || all.number_entry > MOST_ARRAYS)
-        return FAIL(error, GRAFT_INVALID, "%s: it holds no arrays, or over %d", path, MOST_ARRAYS);
+        return FAIL(error, GRAFT_INVALID,
+                    "%s: the zip archive is truncated, or holds no arrays or over %d", path,
+                    MOST_ARRAYS);
     file->names = ARENA_NEW(&file->memory, const char *, all.number_entry);
     file->places = ARENA_NEW(&file->memory, struct npz_place, all.number_entry);
     if (!file->names || !file->places)

@@ -17,11 +17,16 @@ graft_model *graft_model_parse(const char *layers, graft_error *error)
     return NULL;
 }
 
-void model_adopt(graft_model *model, model_state *state)
+void model_evict(graft_model *model)
 {
     if (model->resident)
         model->evict(model->resident);
     model->resident = NULL;
+}
+
+void model_adopt(graft_model *model, model_state *state)
+{
+    model_evict(model);
     state_free(model->state);
     model->state = state;
 }

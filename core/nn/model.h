@@ -12,6 +12,7 @@ typedef struct model_state {
     graft_model_info info;
     const loss_kind *loss;
     parameter_list parameters;
+    bool undecided; /* it was imported, and has met no targets: its loss is a stand-in */
     bool activated; /* the last layer is an activation */
 } model_state;
 
@@ -35,6 +36,8 @@ void state_settle(model_state *state, const loss_kind *loss, int64_t labels);
 /* Allocates, and takes every parameter from a state_dict, which may hold nothing else but a
  * checkpoint's run. */
 bool state_read(model_state *state, const safetensors *file, graft_error *error);
+/* Frees what it keeps on a device. */
+void model_evict(graft_model *model);
 void model_adopt(graft_model *model, model_state *state);
 
 /* A checkpoint is a model with this key in its metadata, and tensors whose names begin so. */

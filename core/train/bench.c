@@ -19,6 +19,19 @@ static double median(double *rounds)
     return rounds[ROUNDS / 2];
 }
 
+typedef struct lap {
+    const stepper *steps;
+    int64_t done;
+} lap;
+
+static bool run_lap(void *user, int64_t end, graft_error *error)
+{
+    lap *now = user;
+    const int64_t count = end / now->steps->batch - now->done;
+    now->done += count;
+    return graft_program_run(now->steps->program, (uint64_t)count, error);
+}
+
 /* Epoch after epoch of whole batches. Only the reshuffling between them is left out. */
 static bool time_steps(trainer *run, int64_t steps, double *seconds, graft_error *error)
 {
@@ -28,8 +41,8 @@ static bool time_steps(trainer *run, int64_t steps, double *seconds, graft_error
         if (!feed_seek(&run->source, done / epoch_steps, 0, error))
             return false;
         double start = clock_seconds();
-        if (!feed_run(&run->source, run->whole.program, run->whole.batch,
-                      min64(epoch_steps, steps - done), error) ||
+        if (!feed_run(&run->source, min64(epoch_steps, steps - done) * run->whole.batch, run_lap,
+                      &(lap){&run->whole}, error) ||
             !graft_device_wait(run->device, error))
             return false;
         *seconds += clock_seconds() - start;

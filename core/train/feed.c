@@ -2,6 +2,8 @@
 
 #include "base/scalar.h"
 
+#include <graft/stream.h>
+
 #include <stdlib.h>
 
 /* Fisher and Yates's. */
@@ -37,11 +39,6 @@ bool feed_create(feed *source, graft_device *device, const samples *all, selecti
         source->host_order[i] = i;
     const graft_array_params order = {GRAFT_SHAPE(places, 1), GRAFT_INT32,
                                       .values = source->host_order};
-    if (chunk &&
-        !(source->staging = allocate((size_t)chunk * (size_t)max64(all->inputs.shape.sizes[1],
-                                                                   all->targets.shape.sizes[1]),
-                                     4, error)))
-        return false;
     source->inputs = place_samples(device, &all->inputs, chunk, error);
     source->targets = source->inputs ? place_samples(device, &all->targets, chunk, error) : NULL;
     source->order = source->targets ? graft_array_create(device, &order, error) : NULL;
@@ -59,7 +56,6 @@ void feed_free(feed *source)
     graft_array_free(source->order);
     graft_array_free(source->cursor);
     free(source->host_order);
-    free(source->staging);
     *source = (feed){0};
 }
 
@@ -105,27 +101,46 @@ bool feed_seek(feed *source, int64_t epoch, int64_t position, graft_error *error
     return set_cursor(source, position, error);
 }
 
-static bool send(feed *source, graft_array *array, const graft_tensor *all, int64_t count,
-                 graft_error *error)
+typedef struct delivery {
+    feed *source;
+    int64_t end;
+    feed_consumer *consume;
+    void *user;
+} delivery;
+
+static int64_t chunk_start(const feed *source, const graft_chunk *chunk)
 {
-    rows_copy(source->staging, all, (selection){source->host_order + source->position, count});
-    return graft_array_write(
-        array, source->staging,
-        (size_t)(source->chunk * all->shape.sizes[1]) * graft_type_size(all->type), error);
+    return source->position + chunk->index * source->chunk;
 }
 
-bool feed_run(feed *source, graft_program *program, int64_t batch, int64_t steps,
-              graft_error *error)
+static bool fill_chunk(void *user, graft_chunk *chunk, graft_error *error)
+{
+    const delivery *order = user;
+    const feed *source = order->source;
+    const int64_t start = min64(chunk_start(source, chunk), order->end);
+    const selection rows = {source->host_order + start, min64(source->chunk, order->end - start)};
+    rows_copy(chunk->inputs[0], &source->all->inputs, rows);
+    rows_copy(chunk->inputs[1], &source->all->targets, rows);
+    chunk->size = rows.count;
+    return true;
+}
+
+static bool consume_chunk(void *user, graft_chunk *chunk, graft_error *error)
+{
+    const delivery *order = user;
+    return set_cursor(order->source, 0, error) &&
+           order->consume(order->user, chunk_start(order->source, chunk) + chunk->size, error);
+}
+
+bool feed_run(feed *source, int64_t end, feed_consumer *consume, void *user, graft_error *error)
 {
     if (!source->chunk)
-        return graft_program_run(program, (uint64_t)steps, error);
-    for (int64_t count; steps; steps -= count) {
-        count = min64(steps, source->chunk / batch);
-        if (!send(source, source->inputs, &source->all->inputs, count * batch, error) ||
-            !send(source, source->targets, &source->all->targets, count * batch, error) ||
-            !set_cursor(source, 0, error) || !graft_program_run(program, (uint64_t)count, error))
-            return false;
-        source->position += count * batch;
-    }
-    return true;
+        return consume(user, end, error);
+    return graft_stream_run(
+        &(graft_stream_params){.programs = {source->programs[0], source->programs[1]},
+                               .inputs = {source->inputs, source->targets},
+                               .fill = fill_chunk,
+                               .compute = consume_chunk,
+                               .user = &(delivery){source, end, consume, user}},
+        error);
 }

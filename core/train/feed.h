@@ -18,8 +18,8 @@ typedef struct feed {
     graft_array *order, *cursor; /* a batch is the samples order[cursor], order[cursor + 1], ... */
     int32_t *host_order;
     bool ordered;
-    int64_t position; /* of the next sample, in the epoch's order */
-    void *staging;
+    int64_t position;           /* where feed_run starts, in the epoch's order */
+    graft_program *programs[2]; /* that take from it, set by the owner; the second may be NULL */
 } feed;
 
 /* `chunk` is 0, or a multiple of the batch. Free it even after a failure. */
@@ -32,9 +32,10 @@ void feed_take(const feed *source, graft_graph *graph, int64_t batch, graft_node
                graft_node **targets);
 /* Goes to a sample of an epoch, both counted from 0. */
 bool feed_seek(feed *source, int64_t epoch, int64_t position, graft_error *error);
-/* Starts `steps` runs of a program that takes `batch` samples a run. */
-bool feed_run(feed *source, graft_program *program, int64_t batch, int64_t steps,
-              graft_error *error);
+/* Runs the steps that take the samples up to `end`, which are now on the device. */
+typedef bool feed_consumer(void *user, int64_t end, graft_error *error);
+/* Offers the samples from the place sought up to `end`: at once, or chunk by chunk. */
+bool feed_run(feed *source, int64_t end, feed_consumer *consume, void *user, graft_error *error);
 
 /* Fills `order` with a permutation that depends on the seed and the round alone. */
 void shuffle(int32_t *order, int64_t count, uint64_t seed, uint32_t round);

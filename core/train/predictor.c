@@ -295,8 +295,10 @@ bool graft_evaluate(graft_device *device, graft_model *model, const graft_data *
                     graft_evaluation *evaluation, int64_t *confusion, graft_error *error)
 {
     samples set = {0};
-    bool ready = prepare_call(device, model, data, evaluation, &set, error) &&
-                 samples_encode_targets(&set, model->state, data, error);
+    bool ready = prepare_call(device, model, data, evaluation, &set, error);
+    confusion = ready && model->state->undecided ? NULL : confusion;
+    ready = ready && graft_model_infer_targets(model, data, error) &&
+            samples_encode_targets(&set, model->state, data, error);
     predictor *runner =
         ready ? resident_predictor(device, model, evaluation_request(model->state, &set), error)
               : NULL;

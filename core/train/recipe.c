@@ -176,7 +176,8 @@ static bool interpret_targets(cook *run, const loss_kind *loss, int64_t *labels)
     *labels = indices ? sample_width(&targets->tensor) : binary && is_zero_or_one(&targets->tensor);
     if (targets->columns.count == 1) {
         graft_column column = *targets->columns.items;
-        const bool numbered = old && old->info.classifies && categories_are_numbers(&column);
+        const bool numbered = old && (old->info.classifies || (old->undecided && indices)) &&
+                              categories_are_numbers(&column);
         if (!column.category_count && !numbered &&
             (indices || (binary && is_whole(&targets->tensor))) &&
             !number_classes(run, targets, &column))
@@ -241,4 +242,36 @@ bool recipe_follow(const recipe *given, model_state **state, samples *all, graft
     bool done = run.state && arena_guard(&run.state->memory, complete_state, &run, error);
     arena_free(&run.scratch);
     return done;
+}
+
+static bool decide_targets(void *context)
+{
+    cook *run = context;
+    run->scratch.escape = run->state->memory.escape;
+    return choose_loss(run) &&
+           samples_encode_targets(run->all, run->state, run->given->data, run->error);
+}
+
+bool graft_model_infer_targets(graft_model *model, const graft_data *data, graft_error *error)
+{
+    if (!model || !model->state || !data)
+        return FAIL(error, GRAFT_INVALID, "this needs a trained or loaded model, and data");
+    model_state *state = model->state;
+    if (!state->undecided)
+        return true;
+    const model_state before = *state;
+    samples all = {0};
+    cook run = {.given = &(recipe){model, &before, data, .params = &(graft_train_params){0}},
+                .state = state,
+                .all = &all,
+                .error = error};
+    model_evict(model);
+    state->undecided = !arena_guard(&state->memory, decide_targets, &run, error);
+    if (state->undecided) {
+        state->info = before.info;
+        state->loss = before.loss;
+    }
+    samples_free(&all);
+    arena_free(&run.scratch);
+    return !state->undecided;
 }

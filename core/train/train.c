@@ -91,8 +91,8 @@ static bool check_loss(const loop *state, double loss, const char *which)
                 now->past.epochs * trainer_epoch_steps(&state->run) + now->steps);
 }
 
-/* Up to the epoch's step `end`. */
-static bool run_steps(loop *state, const stepper *steps, int64_t end)
+/* Up to the epoch's step `end`. The stepper's last is `final`. */
+static bool run_steps(loop *state, const stepper *steps, int64_t end, int64_t final)
 {
     trainer *run = &state->run;
     standing *now = &run->now;
@@ -100,10 +100,10 @@ static bool run_steps(loop *state, const stepper *steps, int64_t end)
         int64_t count =
             min64(min64(state->burst, end - now->steps), STEPS_A_SUM - now->steps % STEPS_A_SUM);
         now->steps += count;
-        bool empty = now->steps == end || now->steps % STEPS_A_SUM == 0;
+        bool empty = now->steps == final || now->steps % STEPS_A_SUM == 0;
         double began = clock_seconds();
         double sum;
-        if (!feed_run(&run->source, steps->program, steps->batch, count, state->error) ||
+        if (!graft_program_run(steps->program, (uint64_t)count, state->error) ||
             !read_losses(state, steps, empty, &sum) || !check_loss(state, sum, "loss"))
             return false;
         if (count == state->burst)
@@ -118,6 +118,19 @@ static bool run_steps(loop *state, const stepper *steps, int64_t end)
             return false;
     }
     return true;
+}
+
+static bool train_on(void *user, int64_t end, graft_error *error)
+{
+    loop *state = user;
+    const trainer *run = &state->run;
+    const int64_t steps = trainer_epoch_steps(run);
+    bool done = run_steps(state, &run->whole, end / run->whole.batch,
+                          run->training.count / run->whole.batch) &&
+                (end < run->training.count || run_steps(state, &run->last, steps, steps));
+    if (!done)
+        *error = *state->error;
+    return done;
 }
 
 static bool save_progress(loop *state)
@@ -158,8 +171,8 @@ static bool run_epochs(loop *state, graft_stop *stop)
     while (going && !is_finished(run, stop))
         going = feed_seek(&run->source, run->now.past.epochs, run->now.steps * run->whole.batch,
                           state->error) &&
-                run_steps(state, &run->whole, run->training.count / run->whole.batch) &&
-                run_steps(state, &run->last, trainer_epoch_steps(run)) && end_epoch(state);
+                feed_run(&run->source, run->training.count, train_on, state, state->error) &&
+                end_epoch(state);
     /* The curves of a run that failed help to see why. */
     return history_save(&run->now.past, &run->params, going ? state->error : NULL) && going;
 }
@@ -198,7 +211,8 @@ static void sum_up(const trainer *run, graft_train_result *result)
 bool graft_train(graft_device *device, graft_model *model, const graft_data *data,
                  const graft_train_params *params, graft_error *error)
 {
-    loop state = {.burst = 1, .error = error};
+    graft_error unseen;
+    loop state = {.burst = 1, .error = error ? error : &unseen};
     trainer *run = &state.run;
     graft_train_result result;
     bool done = trainer_prepare(run, device, model, data, params, error) &&

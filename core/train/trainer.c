@@ -188,12 +188,17 @@ static bool create_programs(trainer *run, int64_t chunk, graft_error *error)
 {
     const int64_t batch = min64(run->params.batch, run->training.count);
     const int64_t left_over = run->training.count % batch;
-    return feed_create(&run->source, run->device, &run->all, run->training, &run->params, chunk,
-                       error) &&
-           create_stepper(run, &run->whole, batch, error) &&
-           (!left_over || create_stepper(run, &run->last, left_over, error)) &&
-           create_evaluator(run, &run->validation, error) &&
-           create_evaluator(run, &run->test, error);
+    feed *source = &run->source;
+    if (!feed_create(source, run->device, &run->all, run->training, &run->params, chunk, error) ||
+        !create_stepper(run, &run->whole, batch, error) ||
+        (left_over && !create_stepper(run, &run->last, left_over, error)) ||
+        !create_evaluator(run, &run->validation, error) ||
+        !create_evaluator(run, &run->test, error))
+        return false;
+    source->programs[0] = run->whole.program;
+    source->programs[1] = run->last.program;
+    /* An empty stream shows whether its chunks fit too. */
+    return !chunk || feed_run(source, 0, NULL, NULL, error);
 }
 
 /* With all the data on the device if everything then fits, else with ever smaller chunks of it.

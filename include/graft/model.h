@@ -77,12 +77,18 @@ typedef struct graft_predictions {
 GRAFT_API bool graft_predict(graft_device *device, graft_model *model, const graft_data *data,
                              const graft_predictions *predictions, graft_error *error);
 
+/* An imported model does not say what its outputs mean. This takes its classes and its loss from
+ * the data's targets, as training and graft_evaluate do; any other model is left as it is. */
+GRAFT_API bool graft_model_infer_targets(graft_model *model, const graft_data *data,
+                                         graft_error *error);
+
 typedef struct graft_evaluation {
     double loss;     /* in the targets' units */
     double accuracy; /* NaN unless the model classifies */
 } graft_evaluation;
 
-/* `confusion`, if not NULL, receives [true class, predicted class] counts. */
+/* `confusion`, if not NULL, receives [true class, predicted class] counts, for as many classes as
+ * the model had before the call. */
 GRAFT_API bool graft_evaluate(graft_device *device, graft_model *model, const graft_data *data,
                               graft_evaluation *evaluation, int64_t *confusion, graft_error *error);
 

@@ -1,5 +1,9 @@
-foreach name : ['cli', 'files', 'train']
+foreach name : ['cli', 'files', 'pictures', 'runs', 'tables', 'targets', 'train']
   test(name, executable('test_' + name, 'test_@0@.c'.format(name),
-      dependencies: [support, dependency('zlib')]),
+      dependencies: [support, math, dependency('libjpeg'), dependency('libpng', include_type: 'system'),
+                     dependency('minizip', include_type: 'system')]),
     suite: 'all', kwargs: settings)
 endforeach
+test('train_backends', executable('test_backends', 'test_backends.c', dependencies: [support, math],
+    c_args: '-DEXAMPLES="@0@"'.format(meson.project_source_root() / 'examples')),
+  suite: 'plain', kwargs: settings)
