@@ -4,9 +4,9 @@
 
 #include <math.h>
 
-enum { MOST_EXPONENT = 9999 };
+enum { MOST_EXPONENT = 9999, LONGEST_NUMBER = 64 };
 /* More digits than fit under this change nothing that float32 or uint32 can hold. */
-static const uint64_t DIGITS_FULL = 100000000000000000;
+static const uint64_t DIGITS_FULL = 1000000000000000000;
 
 static bool is_digit(char letter)
 {
@@ -42,6 +42,37 @@ static double scale_by_ten(double digits, int exponent)
     return exponent <= 0 || digits == 0 ? digits / power : digits * power;
 }
 
+typedef struct decimal {
+    uint64_t digits;
+    int dropped; /* digits that did not fit */
+} decimal;
+
+/* Takes up to eight digits at once, joining pairs, then fours, then all, so that the length of a
+ * number costs no wrongly guessed branch. Gives where the digits end. */
+static inline const char *add_digits(const char *at, decimal *number)
+{
+    static const uint32_t powers[] = {1,      10,      100,      1000,     10000,
+                                      100000, 1000000, 10000000, 100000000};
+    const uint64_t each = 0x0101010101010101;
+    for (int count = 8; count == 8; at += count) {
+        uint64_t word;
+        memcpy(&word, at, sizeof word);
+        word ^= '0' * each;
+        const uint64_t others = ((word + 0x76 * each) | word) & 0x80 * each;
+        count = others ? __builtin_ctzll(others) / 8 : 8;
+        int kept = count;
+        while (kept && number->digits >= DIGITS_FULL / powers[8] &&
+               number->digits >= DIGITS_FULL / powers[kept])
+            kept--;
+        word = word << (32 - 4 * kept) << (32 - 4 * kept);
+        word = (word * 10 + (word >> 8)) & 0x00ff00ff00ff00ff;
+        word = (word * 100 + (word >> 16)) & 0x0000ffff0000ffff;
+        number->digits = number->digits * powers[kept] + (uint32_t)(word * 10000 + (word >> 32));
+        number->dropped += count - kept;
+    }
+    return at;
+}
+
 /* Gives where it ends, or `at` if it is malformed. */
 static const char *add_exponent(const char *at, int *exponent)
 {
@@ -58,36 +89,35 @@ static const char *add_exponent(const char *at, int *exponent)
 /* Not strtod, which knows one decimal mark at a time and takes several times as long. */
 cell_value cell_read(csv_cell cell)
 {
-    const char *const first = cell.chars + (*cell.chars == '-' || *cell.chars == '+');
-    const char *at = first;
-    cell_value value = {0};
-    uint64_t digits = 0;
-    int exponent = 0;
-    for (; is_digit(*at); at++) {
-        if (digits < DIGITS_FULL)
-            digits = digits * 10 + (uint64_t)(*at - '0');
-        else
-            exponent++;
-    }
-    bool has_digits = at > first;
-    if (*at == '.' || *at == ',') {
-        const char *const mark = at++;
-        for (; is_digit(*at); at++) {
-            if (digits < DIGITS_FULL) {
-                digits = digits * 10 + (uint64_t)(*at - '0');
-                exponent--;
-            }
-        }
-        value.mark = *mark == '.' ? MARK_POINT : MARK_COMMA;
-        value.maybe_thousands =
-            at - mark == 4 && !*at && has_digits && mark - first <= 3 && *first != '0';
-        has_digits |= at - mark > 1;
-    }
+    const char *const first = cell.chars + ((*cell.chars == '-') | (*cell.chars == '+'));
+    decimal number = {0};
+    const char *const mark = add_digits(first, &number);
+    const char *at = mark;
+    const bool marked = *mark == '.' || *mark == ',';
+    if (marked)
+        at = add_digits(mark + 1, &number);
+    const int places = (int)(at - mark) - marked;
+    const bool has_digits = mark > first || places;
+    const bool grouped = places == 3 && !*at && mark > first && mark - first <= 3 && *first != '0';
+    int exponent = number.dropped - places;
     if ((*at | ' ') == 'e')
         at = add_exponent(at, &exponent);
     if (!has_digits || at != cell.chars + cell.length)
-        return (cell_value){(double)NAN, (uint8_t)classify(cell)};
-    value.number = scale_by_ten((double)(int64_t)digits, exponent);
-    value.number = *cell.chars == '-' ? -value.number : value.number;
-    return value;
+        return (cell_value){(double)NAN, classify(cell)};
+    /* Signs come in no order, so a branch would be guessed wrong half the time. */
+    const int sign = 1 - 2 * (*cell.chars == '-');
+    return (cell_value){sign * scale_by_ten((double)(int64_t)number.digits, exponent), CELL_NUMBER,
+                        !marked        ? MARK_NONE
+                        : *mark == '.' ? MARK_POINT
+                                       : MARK_COMMA,
+                        grouped};
+}
+
+bool word_is_number(const char *word, double *number)
+{
+    char padded[LONGEST_NUMBER + CELL_PADDING] = "";
+    const size_t length = strnlen(word, LONGEST_NUMBER);
+    const cell_value value = cell_read((csv_cell){memcpy(padded, word, length), length});
+    *number = value.number;
+    return value.kind == CELL_NUMBER && !word[length];
 }

@@ -15,15 +15,12 @@ typedef enum decimal_mark { MARK_NONE, MARK_POINT, MARK_COMMA, MARKS } decimal_m
 
 typedef struct cell_value {
     double number;
-    uint8_t kind, mark;
-    bool maybe_thousands; /* as in 1,234 or 1.234 */
+    unsigned kind : 8, mark : 8;
+    unsigned maybe_thousands : 1; /* as in 1,234 or 1.234 */
 } cell_value;
 
+/* The cell must have its padding. */
 cell_value cell_read(csv_cell cell);
-
-static inline cell_value cell_read_string(const char *string)
-{
-    return cell_read((csv_cell){string, strlen(string)});
-}
+bool word_is_number(const char *word, double *number);
 
 #endif

@@ -117,7 +117,7 @@ graft_columns columns_copy(arena *memory, const graft_columns *columns)
 bool categories_are_numbers(const graft_column *column)
 {
     for (size_t i = 0; i < column->category_count; i++)
-        if (cell_read_string(column->categories[i]).kind != CELL_NUMBER)
+        if (!word_is_number(column->categories[i], &(double){0}))
             return false;
     return true;
 }

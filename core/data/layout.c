@@ -33,7 +33,7 @@ static bool keep_row(void *user, const csv_record *record)
     const csv_cell *last = &record->cells[record->count - 1];
     const char *start = record->cells[0].chars;
     const char *chars =
-        arena_copy(top->memory, start, (size_t)(last->chars - start) + last->length + 1);
+        arena_copy(top->memory, start, (size_t)(last->chars - start) + last->length + CELL_PADDING);
     for (int i = 0; i < record->count; i++) {
         cells[i] = (csv_cell){chars + (record->cells[i].chars - start), record->cells[i].length};
         if (!top->foreign_line && !word_compose(top->memory, cells[i]))

@@ -221,12 +221,6 @@ static void describe_categories(table *sheet, const graft_column *column, const 
     if (column->category_count > MANY_CATEGORIES &&
         (int64_t)column->category_count * 2 > sheet->rows)
         text_add(out, "; most rows differ, so consider --ignore");
-    vocabulary keys = {.memory = memory};
-    for (size_t i = 0; i < column->category_count && keys.words.count == (int)i; i++)
-        if (vocabulary_add(&keys, word_key(memory, column->categories[i])) < (int)i)
-            text_add(out,
-                     "; \"%s\" differs from another only in case or spacing, and is kept apart",
-                     words_phrase(memory, &column->categories[i], 1));
     text_add(out, "\n");
 }
 

@@ -22,7 +22,7 @@ int vocabulary_find(const vocabulary *set, const char *word)
 
 int vocabulary_add(vocabulary *set, const char *word)
 {
-    if ((size_t)set->words.count * 2 >= set->slot_count) {
+    if ((size_t)set->words.count * 4 >= set->slot_count) {
         set->slot_count = set->slot_count ? set->slot_count * 2 : FIRST_SLOTS;
         set->slots = ARENA_NEW(set->memory, int, set->slot_count);
         for (int i = 0; i < set->words.count; i++)
@@ -59,9 +59,11 @@ const char *word_compose(arena *memory, csv_cell word)
 const char *word_key(arena *memory, const char *name)
 {
     char *key = transform(memory, (csv_cell){name, strlen(name)},
-                          UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD);
+                          UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD);
     for (char *at = key; at && (at = strpbrk(at, "_-\t\r\n"));)
         *at = ' ';
+    if (key && *key && key[strlen(key) - 1] == '.')
+        key[strlen(key) - 1] = '\0';
     return key ? key : name;
 }
 

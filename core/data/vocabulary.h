@@ -21,7 +21,8 @@ int vocabulary_add(vocabulary *set, const char *word);
 /* Unicode's composed form, so that accents match however they were typed. NULL if it is not UTF-8,
  * or holds a zero byte. */
 const char *word_compose(arena *memory, csv_cell word);
-/* What names share that differ only in case, or in spaces, hyphens and underscores. */
+/* What names share that differ only in case, width, a final period, or in spaces, hyphens and
+ * underscores. */
 const char *word_key(arena *memory, const char *name);
 
 /* Splits at commas, and drops the blanks around each part. `list` may be NULL. */

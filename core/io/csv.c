@@ -6,8 +6,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { HEAD_BYTES = 3 * LONGEST_RECORD, BLOCK_BYTES = 1 << 17, SLICE_BYTES = 1 << 14 };
-enum { MOST_UTF8_GROWTH = 12, HEAD_LINES = 4096 };
+enum { HEAD_BYTES = 3 * LONGEST_RECORD, BLOCK_BYTES = 1 << 17, CELL_GROWTH = 1 << 14 };
+enum { LONGEST_PLAIN_LINE = 1 << 17, MOST_UTF8_GROWTH = 12, HEAD_LINES = 4096 };
 
 static bool open_decoder(iconv_t *decoder, const char *encoding, graft_error *error)
 {
@@ -99,31 +99,46 @@ static bool is_blank(char letter)
     return letter == ' ' || letter == '\t';
 }
 
-static inline void *make_room(csv_file *file, buffer *out, size_t bytes)
+static void *make_room(csv_file *file, buffer *out, size_t bytes)
 {
-    if (bytes <= out->capacity - out->bytes)
-        return out->data + (out->bytes += bytes) - bytes;
-    void *room = buffer_extend(out, bytes, file->error);
+    void *room = buffer_extend(out, bytes + CELL_PADDING, file->error);
+    out->bytes -= room ? CELL_PADDING : 0;
     file->stopped |= !room;
     return room;
+}
+
+static inline csv_cell trimmed(const char *chars, size_t length)
+{
+    while (length && is_blank(chars[length - 1]))
+        length--;
+    for (; length && is_blank(*chars); length--)
+        chars++;
+    return (csv_cell){chars, length};
+}
+
+static void deliver(csv_file *file, const csv_cell *cells, int count, int64_t lines)
+{
+    csv_record record = {file->line, count, count, cells};
+    while (record.filled && !cells[record.filled - 1].length)
+        record.filled--;
+    file->line += lines;
+    file->empty_rows += lines && !record.filled;
+    file->chars.bytes = file->cells.bytes = 0;
+    file->stopped = record.filled && !file->visit(file->user, &record);
 }
 
 static void take_cell(void *content, size_t length, void *user)
 {
     csv_file *file = user;
-    const char *from = content;
-    while (length && is_blank(from[length - 1]))
-        length--;
-    for (; length && is_blank(*from); length--)
-        from++;
-    char *to = make_room(file, &file->chars, length + 1);
+    const csv_cell given = trimmed(content, length);
+    char *to = make_room(file, &file->chars, given.length + 1);
     csv_cell *cell = make_room(file, &file->cells, sizeof *cell);
     if (!to || !cell)
         return;
-    for (size_t i = 0; i < length; i++)
-        to[i] = from[i];
-    to[length] = '\0';
-    cell->length = length;
+    if (given.length)
+        memcpy(to, given.chars, given.length);
+    to[given.length] = '\0';
+    cell->length = given.length;
 }
 
 static void take_record(int ending, void *user)
@@ -132,18 +147,56 @@ static void take_record(int ending, void *user)
     if (file->stopped)
         return;
     csv_cell *cells = (csv_cell *)(void *)file->cells.data;
-    csv_record record = {file->line, (int)(file->cells.bytes / sizeof *cells), 0, cells};
+    const int count = (int)(file->cells.bytes / sizeof *cells);
     const char *at = file->chars.data;
-    for (int i = 0; i < record.count; at += cells[i++].length + 1) {
+    for (int i = 0; i < count; at += cells[i++].length + 1)
         cells[i].chars = at;
-        record.filled = cells[i].length ? i + 1 : record.filled;
-    }
-    bool second_half = !record.count && ending == '\n' && file->after_return;
+    const bool second_half = !count && ending == '\n' && file->after_return;
     file->after_return = ending == '\r';
-    file->line += !second_half + count_line_ends(file->chars.data, file->chars.bytes);
-    file->empty_rows += !second_half && !record.filled;
+    file->at_start = ending == '\n';
+    deliver(file, cells, count,
+            !second_half + count_line_ends(file->chars.data, file->chars.bytes));
+}
+
+/* False if the cell's quotes are anything but a pair around it. */
+static bool unquote(csv_cell *cell)
+{
+    if (cell->length >= 2 && cell->chars[0] == '"' && cell->chars[cell->length - 1] == '"')
+        *cell = trimmed(cell->chars + 1, cell->length - 2);
+    return !memchr(cell->chars, '"', cell->length);
+}
+
+/* libcsv goes byte by byte, which is most of the time for a large file. So a line whose cells are
+ * simply what lies between the separators is cut up here. False leaves it to libcsv. */
+static bool take_plain_line(csv_file *file, const char *line, size_t length)
+{
+    length -= length && line[length - 1] == '\r';
+    if (memchr(line, '\r', length))
+        return false;
+    char *chars = make_room(file, &file->chars, length + 1);
+    csv_cell *cells = make_room(file, &file->cells, (length + 1) * sizeof *cells);
     file->chars.bytes = file->cells.bytes = 0;
-    file->stopped = record.filled && !file->visit(file->user, &record);
+    if (!chars || !cells)
+        return true;
+    const bool quoted = memchr(line, '"', length);
+    const char separator = (char)csv_get_delim(&file->parser);
+    int count = 0;
+    for (size_t i = 0; i < length; i++) {
+        cells[count].length = i;
+        count += line[i] == separator;
+    }
+    cells[count++].length = length;
+    memcpy(chars, line, length);
+    for (size_t i = 0, start = 0; i < (size_t)count; i++) {
+        const size_t end = cells[i].length;
+        cells[i] = trimmed(chars + start, end - start);
+        if (quoted && !unquote(&cells[i]))
+            return false;
+        chars[cells[i].chars - chars + (ptrdiff_t)cells[i].length] = '\0';
+        start = end + 1;
+    }
+    deliver(file, cells, count, 1);
+    return true;
 }
 
 static void begin_scan(csv_file *file, char separator, int options, csv_visitor *visit, void *user)
@@ -151,11 +204,12 @@ static void begin_scan(csv_file *file, char separator, int options, csv_visitor 
     csv_free(&file->parser);
     csv_init(&file->parser, (unsigned char)(CSV_REPALL_NL | options));
     csv_set_delim(&file->parser, (unsigned char)separator);
-    csv_set_blk_size(&file->parser, SLICE_BYTES);
+    csv_set_blk_size(&file->parser, CELL_GROWTH);
     file->chars.bytes = file->cells.bytes = 0;
     file->line = 1;
     file->empty_rows = 0;
     file->after_return = file->stopped = false;
+    file->at_start = true;
     file->visit = visit;
     file->user = user;
 }
@@ -166,23 +220,32 @@ static bool fail_line(const csv_file *file, const char *problem)
                 problem);
 }
 
-/* In slices, since libcsv cannot be told to stop. */
+static bool parse(csv_file *file, const char *chars, size_t bytes)
+{
+    file->at_start = false;
+    size_t parsed = csv_parse(&file->parser, chars, bytes, take_cell, take_record, file);
+    if (file->stopped)
+        return false;
+    if (parsed < bytes)
+        return csv_error(&file->parser) == CSV_EPARSE
+                   ? fail_line(file, "a quote is out of place; put the whole cell in quotes, "
+                                     "and double those inside it")
+                   : FAIL_MEMORY(file->error);
+    return max64((int64_t)file->chars.bytes, (int64_t)csv_get_buffer_size(&file->parser)) <=
+               LONGEST_RECORD ||
+           fail_line(file, "the row is over 4 MiB long, or a quote is never closed");
+}
+
 static bool scan_block(csv_file *file)
 {
-    for (size_t done = 0; done < file->block.bytes; done += SLICE_BYTES) {
-        size_t bytes = (size_t)min64(SLICE_BYTES, (int64_t)(file->block.bytes - done));
-        size_t parsed =
-            csv_parse(&file->parser, file->block.data + done, bytes, take_cell, take_record, file);
-        if (file->stopped)
+    const char *const end = file->block.data + file->block.bytes;
+    for (const char *at = file->block.data, *next; at < end; at = next) {
+        const size_t most = (size_t)min64(LONGEST_PLAIN_LINE, end - at);
+        const char *feed = memchr(at, '\n', most);
+        next = feed ? feed + 1 : at + most;
+        const bool plain = feed && file->at_start && take_plain_line(file, at, (size_t)(feed - at));
+        if (plain ? file->stopped : !parse(file, at, (size_t)(next - at)))
             return false;
-        if (parsed < bytes)
-            return csv_error(&file->parser) == CSV_EPARSE
-                       ? fail_line(file, "a quote is out of place; put the whole cell in quotes, "
-                                         "and double those inside it")
-                       : FAIL_MEMORY(file->error);
-        if (max64((int64_t)file->chars.bytes, (int64_t)csv_get_buffer_size(&file->parser)) >
-            LONGEST_RECORD)
-            return fail_line(file, "the row is over 4 MiB long, or a quote is never closed");
     }
     return !file->ended || (!csv_fini(&file->parser, take_cell, take_record, file)
                                 ? !file->stopped

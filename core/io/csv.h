@@ -7,9 +7,10 @@
 #include <csv.h>
 #include <iconv.h>
 
-enum { LONGEST_RECORD = 4 << 20 };
+enum { LONGEST_RECORD = 4 << 20, CELL_PADDING = 8 };
 
-/* Without quotes or surrounding blanks, and followed by a zero byte. */
+/* Without quotes or surrounding blanks, and followed by a zero byte. In a record, CELL_PADDING
+ * bytes from that one on can be read. */
 typedef struct csv_cell {
     const char *chars;
     size_t length;
@@ -36,6 +37,7 @@ typedef struct csv_file {
     struct csv_parser parser;
     buffer chars, cells;
     int64_t line, empty_rows;
+    bool at_start; /* of a line and a record */
     bool after_return, stopped;
     csv_visitor *visit;
     void *user;

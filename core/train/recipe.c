@@ -2,6 +2,7 @@
 
 #include "data/columns.h"
 #include "data/preprocessing.h"
+#include "plugin/device.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -47,6 +48,22 @@ static tally *tally_columns(cook *run, const data_part *inputs)
     return tallies;
 }
 
+/* "Male" and "male" are probably one category, but "a" and "A" may well be two. */
+static void warn_of_twins(cook *run, const data_part *part, const graft_column *column)
+{
+    vocabulary keys = {.memory = &run->scratch};
+    for (size_t i = 0; i < column->category_count && keys.words.count == (int)i; i++) {
+        const int twin = vocabulary_add(&keys, word_key(&run->scratch, column->categories[i]));
+        if (twin < (int)i)
+            host_log(
+                &run->given->device->plugin->host, GRAFT_LOG_WARNING,
+                "%s: column \"%s\": \"%s\" and \"%s\" look alike, but count as two categories; "
+                "if they are one, spell them the same",
+                part->name, column->name, words_phrase(&run->scratch, &column->categories[twin], 1),
+                words_phrase(&run->scratch, &column->categories[i], 1));
+    }
+}
+
 /* A gap is filled with the column's mean, or its commonest category. */
 static bool choose_columns(void *context)
 {
@@ -64,6 +81,7 @@ static bool choose_columns(void *context)
                         inputs->name, column.name, column.category_count, MOST_CATEGORIES);
         if (!tallies[i].present)
             continue;
+        warn_of_twins(run, inputs, &column);
         size_t commonest = 0;
         for (size_t j = 1; j < column.category_count; j++)
             commonest = tallies[i].counts[j] > tallies[i].counts[commonest] ? j : commonest;
@@ -221,6 +239,8 @@ static bool complete_state(void *context)
     run->scratch.escape = state->memory.escape;
     state->info.columns =
         columns_copy(&state->memory, given->old ? &given->old->info.columns : &run->columns);
+    if (!given->old && given->data->targets.lines)
+        warn_of_twins(run, &given->data->targets, given->data->targets.columns.items);
     state->info.resizes = given->data->resized || (given->old && given->old->info.resizes);
     return choose_loss(run) &&
            samples_encode_inputs(run->all, state, given->data, given->device, run->error) &&

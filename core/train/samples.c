@@ -48,18 +48,17 @@ static translation translation_create(arena *memory, const graft_column *from,
 {
     translation map = {from, ARENA_NEW(memory, int, from->category_count), {memory}};
     vocabulary words = {memory};
+    double number;
     for (size_t i = 0; i < to->category_count; i++) {
         vocabulary_add(&words, to->categories[i]);
-        cell_value value = cell_read_string(to->categories[i]);
-        if (value.kind == CELL_NUMBER &&
-            vocabulary_add(&map.numbers, number_key(value.number).chars) == map.number_codes.count)
+        if (word_is_number(to->categories[i], &number) &&
+            vocabulary_add(&map.numbers, number_key(number).chars) == map.number_codes.count)
             LIST_ADD(memory, map.number_codes, (int)i);
     }
     for (size_t i = 0; i < from->category_count; i++) {
-        cell_value value = cell_read_string(from->categories[i]);
         map.codes[i] = vocabulary_find(&words, from->categories[i]);
-        if (map.codes[i] < 0 && value.kind == CELL_NUMBER)
-            map.codes[i] = translate_number(&map, value.number);
+        if (map.codes[i] < 0 && word_is_number(from->categories[i], &number))
+            map.codes[i] = translate_number(&map, number);
     }
     return map;
 }

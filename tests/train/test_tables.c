@@ -207,7 +207,7 @@ static void the_summary_counts_what_was_changed(void **state)
     static const char *const parts[] = {
         "t.csv: 3 rows, 6 columns separated by semicolons, decimal commas, the header on line 2",
         "input \"zip\": 2 categories (10115, 20095)",
-        "\"red\" differs from another only in case",
+
         "left out for having no values: notes",
         "2 missing inputs, filled from the training rows: size 1, hue 1",
         "left out: id",
@@ -215,6 +215,9 @@ static void the_summary_counts_what_was_changed(void **state)
     for (size_t i = 0; i < LENGTH(parts); i++)
         assert_contains(graft_data_summary(data), parts[i]);
     graft_data_free(data);
+    assert_contains(
+        shell_done("graft train --inputs t.csv --target y --layers 'dense(1)' --quiet").err,
+        "column \"hue\": \"Red\" and \"red\" look alike");
 }
 
 RUN_TESTS(TEST(every_saved_form_reads_the_same), TEST(headers_are_told_from_rows),
