@@ -34,7 +34,10 @@ static bool expected(parser *in, const char *what)
     skip_blanks(in);
     if (!*in->at)
         return FAIL(in->error, GRAFT_INVALID, "expected %s, but the text ends", what);
-    return FAIL(in->error, GRAFT_INVALID, "expected %s at \"%.20s\"", what, in->at);
+    int length = (int)strnlen(in->at, 20);
+    while ((in->at[length] & 0xc0) == 0x80 && length < 24) /* to the end of a UTF-8 character */
+        length++;
+    return FAIL(in->error, GRAFT_INVALID, "expected %s at \"%.*s\"", what, length, in->at);
 }
 
 static const char *take_word(parser *in)

@@ -282,6 +282,7 @@ static void impossible_layers_are_named_with_both_sizes(void **state)
         {"stochastic_depth(p=2, relu)", "\"p\" must be a number from 0 to 1, not 2"},
         {"residual relu", "expected \"(\""},
         {"gelu(approximate=tan)", "did you mean \"tanh\""},
+        {"dense(3 ×3 ×3 ×3 ×3 ...×3)", "at \"×3 ×3 ×3 ×3 ...×\""},
         {"lsmt(4)", "did you mean \"lstm\""},
         {"nothing", "mish, softmax"},
     };
