@@ -41,7 +41,7 @@ if get_option('cpu').allowed()
   foreach name, arguments : instruction_sets
     kernels += static_library('kernels-' + name,
       'cpu/kernels/compute.c', 'cpu/kernels/evaluate.c', 'cpu/kernels/fold.c',
-      'cpu/kernels/multiply.c', 'cpu/kernels/pack.c',
+      'cpu/kernels/multiply.c', 'cpu/kernels/pack.c', 'cpu/kernels/transform.c',
       c_args: ['-DISA=' + name] + arguments + kernel_arguments,
       dependencies: common, gnu_symbol_visibility: 'hidden', pic: true)
   endforeach
@@ -61,9 +61,10 @@ endif
 
 gpu = declare_dependency(
   link_with: static_library('gpu',
-    'gpu/chain.c', 'gpu/compile.c', 'gpu/fold.c', 'gpu/formula.c', 'gpu/matrix.c',
-    'gpu/matrix_tiles.c', 'gpu/operand.c', 'gpu/plan.c', 'gpu/product.c', 'gpu/scales.c',
-    'gpu/settings.c', 'gpu/source.c', 'gpu/tiles.c', embedded_shaders,
+    'gpu/chain.c', 'gpu/compile.c', 'gpu/fold.c', 'gpu/formula.c', 'gpu/loop.c', 'gpu/matrix.c',
+    'gpu/matrix_tiles.c', 'gpu/operand.c', 'gpu/plan.c', 'gpu/product.c', 'gpu/registers.c',
+    'gpu/scales.c',
+    'gpu/settings.c', 'gpu/source.c', 'gpu/tiles.c', 'gpu/transform.c', embedded_shaders,
     dependencies: [common, threads], gnu_symbol_visibility: 'hidden', pic: true),
   dependencies: [common, threads])
 

@@ -116,6 +116,22 @@ static double terms_summed(const graft_node *node)
     }
 }
 
+static graft_node *length_along(graft_node *real, graft_node *imaginary, int axis)
+{
+    graft_node *squares = plus(graft_multiply(real, real), graft_multiply(imaginary, imaginary));
+    return graft_sqrt(graft_reduce(squares, GRAFT_REDUCE_SUM, 1u << axis));
+}
+
+/* The results are about as large as the input's Euclidean length, and each pass errs by a few
+ * roundings of that or of the result itself. The inputs' own errors add up like random ones. */
+static graft_node *transform_bound(graft_node *node, graft_node *const *errors)
+{
+    const int axis = node->attributes.axis;
+    graft_node *size = plus(length_along(node->inputs[0], node->inputs[1], axis), graft_abs(node));
+    return plus(roundings(size, 8 + 2 * log2((double)node->shape.sizes[axis])),
+                length_along(errors[0], errors[1], axis));
+}
+
 /* n terms summed in any order err by at most n roundings of the sum of their sizes, and in practice
  * by a small multiple of the square root of n (Higham and Mary, 2019). Operands cut to float16 or
  * tf32 err by thousands. */
@@ -124,6 +140,8 @@ static graft_node *command_bound(const trial *test, graft_node *node, graft_node
     graft_opcode opcode = node->attributes.opcode;
     if (node->type != GRAFT_FLOAT32)
         return NULL;
+    if (opcode == GRAFT_COMMAND_FFT)
+        return transform_bound(node, errors);
     if (opcode == GRAFT_COMMAND_MAX_POOL || node->attributes.reducer > GRAFT_REDUCE_SUM) {
         graft_node largest = *node;
         largest.attributes.reducer = opcode == GRAFT_COMMAND_REDUCE ? GRAFT_REDUCE_MAX : 0;

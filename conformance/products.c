@@ -159,7 +159,25 @@ static void max_pool(trial *test, const int *settings)
         }                                                                                          \
     }
 
+/* settings: the sizes before, along and after the axis. */
+static void transform(trial *test, const int *settings)
+{
+    const graft_shape shape = GRAFT_SHAPE(settings[0], settings[1], settings[2]);
+    graft_node *real = uniform(test, shape, GRAFT_ROW_MAJOR);
+    graft_node *imaginary =
+        uniform(test, shape, settings[3] ? GRAFT_OUTPUTS_LAST : GRAFT_ROW_MAJOR);
+    graft_complex result = graft_fft((graft_complex){real, imaginary}, 1);
+    expect(test, "the real part", result.real, GRAFT_ROW_MAJOR);
+    expect(test, "the imaginary part", result.imaginary, GRAFT_ROW_MAJOR);
+}
+
 const conform_case product_cases[] = {
+    {"fft/two", transform, {1, 2, 1}},
+    {"fft/rows", transform, {19, 512, 1}},
+    {"fft/columns", transform, {2, 128, 37}},
+    {"fft/every-radix", transform, {3, 840, 2, true}},
+    {"fft/longest", transform, {1, 2048, 3}},
+    {"fft/short", transform, {1001, 9, 1}},
     {"matmul/empty", matmul, {0, 3, 4}},
     {"matmul/no-depth", matmul, {3, 0, 4}},
     {"matmul/one", matmul, {1, 1, 1}},

@@ -22,9 +22,9 @@
 #define QUAD(name, index) ((__global uint4 *)(name + name##_start))[(index) >> 2]
 #define SET_BYTE(name, index, value) ((__global uchar *)(name + name##_start))[index] = (uchar)(value)
 
-/* The last parameter only takes the last buffer's comma. */
+#define CONSTANTS(addresses) uint FIRST_STEP
 #define KERNEL(threads, shared_quads, buffers) \
-    __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void run(buffers int unused) { \
+    __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void run(buffers) { \
         __local float4 scratch[shared_quads];
 #define SHARED(index) ((__local float *)scratch)[index]
 #define SHARED4(index) scratch[(index) >> 2]

@@ -49,7 +49,7 @@ uint multiply_high(uint a, uint b)
     layout(binding = slot) restrict access buffer name##_block { uint words[]; } name; \
     layout(binding = slot) restrict access buffer name##_block4 { uvec4 quads[]; } name##_4;
 #define FAR_BUFFER(name) far_words name;
-#define FAR_BUFFERS(members) layout(push_constant) uniform addresses { members };
+#define CONSTANTS(addresses) layout(push_constant) uniform constants { uint FIRST_STEP; addresses };
 #define READ readonly
 #define WRITE
 #define WORD(name, index) name.words[index]

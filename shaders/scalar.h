@@ -205,6 +205,24 @@ FUNCTION float arc_tangent(float x)
     return is_nan(x) ? x : with_sign_of(size > 1.0f ? 1.57079633f - angle : angle, x);
 }
 
+/* sin(angle + quadrant * pi / 2), for an angle within pi / 4 of 0, by Taylor's series. */
+FUNCTION float quadrant_sine(float angle, uint quadrant)
+{
+    float square = angle * angle;
+    float odd = 1.0f / 362880.0f;
+    odd = odd * square - 1.0f / 5040.0f;
+    odd = odd * square + 1.0f / 120.0f;
+    odd = odd * square - 1.0f / 6.0f;
+    odd = odd * square * angle + angle;
+    float even = -1.0f / 3628800.0f;
+    even = even * square + 1.0f / 40320.0f;
+    even = even * square - 1.0f / 720.0f;
+    even = even * square + 1.0f / 24.0f;
+    even = even * square - 0.5f;
+    even = even * square + 1.0f;
+    return BITS_FLOAT(FLOAT_BITS((quadrant & 1u) == 0u ? odd : even) ^ (quadrant & 2u) << 30);
+}
+
 /* 32 bits of 2 / pi, from `place` bits after the start of a leading word of zeros. */
 FUNCTION uint bits_of_two_over_pi(uint place)
 {
@@ -238,21 +256,8 @@ FUNCTION float turned_sine(float x, uint quarters)
                  TO_FLOAT(TO_INT(low & 0x3fffffffu)) * 9.31322575e-10f;
     bool small = bits < 0x3f490000u;
     float angle = small ? BITS_FLOAT(bits) : rest * 3.65729520e-10f;
-    uint quadrant = quarters + (small ? 0u : (high + 0x20000000u) >> 30);
-    float square = angle * angle;
-    float odd = 1.0f / 362880.0f;
-    odd = odd * square - 1.0f / 5040.0f;
-    odd = odd * square + 1.0f / 120.0f;
-    odd = odd * square - 1.0f / 6.0f;
-    odd = odd * square * angle + angle;
-    float even = -1.0f / 3628800.0f;
-    even = even * square + 1.0f / 40320.0f;
-    even = even * square - 1.0f / 720.0f;
-    even = even * square + 1.0f / 24.0f;
-    even = even * square - 0.5f;
-    even = even * square + 1.0f;
-    uint result = FLOAT_BITS((quadrant & 1u) == 0u ? odd : even) ^ (quadrant & 2u) << 30;
-    return BITS_FLOAT(bits >= 0x7f800000u ? 0x7fc00000u : result);
+    float result = quadrant_sine(angle, quarters + (small ? 0u : (high + 0x20000000u) >> 30));
+    return bits >= 0x7f800000u ? FLOAT_NAN : result;
 }
 
 FUNCTION float sine(float x)

@@ -41,7 +41,8 @@ static int add_access(lowering *work, int tensor, const graft_view *view)
                           .type = view->type,
                           .offset = view->offset,
                           .choices = view->choices,
-                          .choice_stride = view->choice_stride};
+                          .choice_stride = view->choice_stride,
+                          .step = view->step};
     for (int axis = 0; axis < GRAFT_MAX_RANK; axis++)
         access.offset += work->starts[tensor][axis] * view->strides[axis];
     for (int axis = 0; axis < work->loops.rank; axis++)
@@ -364,6 +365,34 @@ static void lower_pool_gradient(lowering *work)
     lower_pool_rectangles(work, 0);
 }
 
+static void lower_transform(lowering *work)
+{
+    const graft_command *command = work->command;
+    for (int axis = 0; axis < command->output.shape.rank; axis++)
+        add_loop(work, axis == command->axis ? AXIS_SUM : AXIS_ROW,
+                 command->output.shape.sizes[axis], ALONG(axis, 1), ALONG(axis, 1), STILL);
+    add_formula(work, LEFT, &command->input, &work->loops.input);
+    add_formula(work, OUTPUT, &command->output, &work->loops.output);
+    work->loops.transforms = true;
+    memcpy(work->loops.parts, command->parts, sizeof command->parts);
+    finish_folds(work);
+}
+
+static void lower_all(lowering model, const graft_command *const *commands, int count);
+
+static void lower_scan(lowering *work)
+{
+    nest_list *list = work->list;
+    nest_list *body = work->loops.body = ARENA_NEW(list->memory, nest_list, 1);
+    *body = (nest_list){list->memory, .array_bytes = list->array_bytes, list->binding_count};
+    work->loops.steps = work->command->steps;
+    lower_all((lowering){body, NULL, work->choose, work->user, .loops.steps = work->loops.steps},
+              work->command->body, work->command->body_count);
+    nest_schedule(body);
+    nest_close_scan(list, &work->loops);
+    hand_over(work);
+}
+
 static void (*const lowerings[])(lowering *) = {
     [GRAFT_COMMAND_MAP] = lower_reduce,
     [GRAFT_COMMAND_REDUCE] = lower_reduce,
@@ -373,7 +402,19 @@ static void (*const lowerings[])(lowering *) = {
     [GRAFT_COMMAND_CONV_FILTER_GRADIENT] = lower_filter_gradient,
     [GRAFT_COMMAND_MAX_POOL] = lower_max_pool,
     [GRAFT_COMMAND_MAX_POOL_GRADIENT] = lower_pool_gradient,
+    [GRAFT_COMMAND_SCAN] = lower_scan,
+    [GRAFT_COMMAND_FFT] = lower_transform,
 };
+
+static void lower_all(lowering model, const graft_command *const *commands, int count)
+{
+    for (int i = 0; i < count; i++) {
+        lowering work = model;
+        work.command = commands[i];
+        work.loops.label = commands[i]->label;
+        lowerings[commands[i]->opcode](&work);
+    }
+}
 
 /* Offsets within one picture are int32 terms. */
 bool nest_supports(const graft_command *command)
@@ -395,9 +436,5 @@ void nest_lower(nest_list *out, arena *memory, const graft_command_list *list,
     *out = (nest_list){.memory = memory, .binding_count = list->binding_count};
     for (int i = 0; i < list->array_count; i++)
         LIST_ADD(memory, out->array_bytes, list->array_bytes[i]);
-    for (int i = 0; i < list->command_count; i++) {
-        const graft_command *command = list->commands[i];
-        lowering work = {out, command, choose, user, .loops.label = command->label};
-        lowerings[command->opcode](&work);
-    }
+    lower_all((lowering){out, NULL, choose, user}, list->commands, list->command_count);
 }

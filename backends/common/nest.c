@@ -26,6 +26,8 @@ void access_span(const nest *loops, const nest_access *access, int first_axis, i
 {
     *least = access->offset;
     *greatest = access->offset + max64(access->choices - 1, 0) * access->choice_stride;
+    if (!first_axis && access->step)
+        *(access->step < 0 ? least : greatest) += (loops->steps - 1) * access->step;
     for (int axis = first_axis; axis < loops->rank; axis++)
         *(access->strides[axis] < 0 ? least : greatest) +=
             (loops->sizes[axis] - 1) * access->strides[axis];
@@ -99,6 +101,37 @@ static const nest_access *main_access(const nest *loops)
 static int64_t reach(const nest_access *access, int axis)
 {
     return access->strides[axis] ? llabs(access->strides[axis]) : INT64_MAX;
+}
+
+bool formula_runs_along_sum(const nest *loops, const formula *code)
+{
+    const int column = loops->first[AXIS_COLUMN];
+    int votes = 0;
+    for (int i = 0; i < code->terms.count + code->stores.count; i++) {
+        const graft_term *term = i < code->terms.count ? &code->terms.items[i] : NULL;
+        if (term && !names_access(term->op))
+            continue;
+        const nest_access *access =
+            &loops->accesses
+                 .items[term ? term->slot : code->stores.items[i - code->terms.count].view];
+        if (access->array != GRAFT_NO_ARRAY &&
+            (access->strides[column] || loops->sizes[column] == 1))
+            votes +=
+                reach(access, loops->rank - 1) < reach(access, column) || access->choice_stride == 1
+                    ? 1
+                    : -1;
+    }
+    return votes > 0;
+}
+
+int transform_radices(int64_t length, int radices[MOST_PASSES])
+{
+    static const int choices[] = {7, 5, 3, 4, 2};
+    int count = 0;
+    for (size_t i = 0; i < LENGTH(choices); i++)
+        for (; length % choices[i] == 0; length /= choices[i])
+            radices[count++] = choices[i];
+    return count;
 }
 
 static void sort_axes(nest *loops, const nest_access *lead)

@@ -1,7 +1,7 @@
 /* Loop nests: the one form to which the cpu and GPU plugins lower every command.
  *
  * Every address is linear in the loop counters. A convolution is then a matrix product whose rows
- * and sum have several axes, and pooling is a reduction; so a plugin needs only two kernels.
+ * and sum have several axes, and pooling is a reduction; so two kernels do nearly all the work.
  * Everything here runs under arena_guard. */
 #ifndef COMMON_NEST_H
 #define COMMON_NEST_H
@@ -28,6 +28,7 @@ typedef struct nest_access {
     bool written;
     int64_t offset, strides[NEST_RANK];
     int64_t choices, choice_stride;
+    int64_t step;
 } nest_access;
 
 static inline bool names_access(graft_op op)
@@ -73,15 +74,25 @@ typedef struct nest {
     bool sum_is_inner; /* memory is most contiguous along the last SUM axis */
     formula input, output;
 
+    /* A Fourier transform of the terms `parts` of `input`. Both formulas run along its one SUM
+     * axis. */
+    bool transforms;
+    int parts[2];
+
+    int64_t steps;          /* of the scan that it is, or is in; otherwise 0 */
+    struct nest_list *body; /* a scan has no axes, and the accesses of all its body */
+
     double flops, bytes; /* for profiles */
     int wave;            /* nests of one wave may run together */
     void *plan;          /* the plugin's own */
 } nest;
 
+typedef LIST(uint64_t) size_list;
+
 typedef struct nest_list {
     arena *memory;
     LIST(nest *) nests;
-    LIST(uint64_t) array_bytes; /* the command list's arrays, then those of split sums */
+    size_list array_bytes; /* the command list's arrays, then those of split sums */
     int binding_count;
     int wave_count;
     bool overlaps; /* a repeat's first wave may run beside the last wave of the repeat before */
@@ -93,6 +104,9 @@ bool nest_supports(const graft_command *command);
  * what it makes of it to the list. */
 void nest_lower(nest_list *out, arena *memory, const graft_command_list *list,
                 void (*choose)(void *user, nest_list *out, nest *loops), void *user);
+
+/* Takes the body's accesses and arrays, once it is planned and scheduled. */
+void nest_close_scan(nest_list *list, nest *scan);
 
 /* With accesses of its own. The formulas are shared, so replace them rather than add to them. */
 nest *nest_copy(arena *memory, const nest *source);
@@ -106,6 +120,12 @@ static inline int nest_last(const nest *loops, axis_role role)
 /* The least and greatest element numbers reached along the axes from `first_axis` on. */
 void access_span(const nest *loops, const nest_access *access, int first_axis, int64_t *least,
                  int64_t *greatest);
+
+/* Whether a formula's memory is more contiguous along the last SUM axis than along the columns. */
+bool formula_runs_along_sum(const nest *loops, const formula *code);
+/* A transform's passes, first to last, each of radix 2, 3, 4, 5 or 7. Returns how many. */
+enum { MOST_PASSES = 8, LARGEST_RADIX = 7 };
+int transform_radices(int64_t length, int radices[MOST_PASSES]);
 
 /* Sets `bytes` from the accesses. */
 void nest_count_bytes(nest *loops);

@@ -19,7 +19,7 @@ void nest_sort_by_wave(nest_list *list)
 }
 
 /* Only one command writes an array, and its nests write different elements; so writes need no
- * order among themselves. */
+ * order among themselves. A scan also reads the states that it takes over. */
 void nest_schedule(nest_list *list)
 {
     int *readable = ARENA_NEW(list->memory, int, list->array_bytes.count);
@@ -42,6 +42,20 @@ void nest_schedule(nest_list *list)
         list->wave_count = (int)max64(list->wave_count, loops->wave + 1);
     }
     nest_sort_by_wave(list);
+}
+
+void nest_close_scan(nest_list *list, nest *scan)
+{
+    const nest_list *body = scan->body;
+    list->array_bytes = body->array_bytes;
+    scan->accesses.count = 0;
+    scan->flops = scan->bytes = 0;
+    for (int index = 0; index < body->nests.count; index++) {
+        const nest *loops = body->nests.items[index];
+        for (int i = 0; i < loops->accesses.count; i++)
+            LIST_ADD(list->memory, scan->accesses, loops->accesses.items[i]);
+        scan->flops += loops->flops * (double)scan->steps;
+    }
 }
 
 void nest_report_wave(const nest_list *list, int wave, double seconds,

@@ -17,8 +17,9 @@ enum {
 /* How much of a tile a value varies over. */
 typedef enum spread { SPREAD_NONE, SPREAD_ROWS, SPREAD_ALL } spread;
 
-/* Besides graft_op: SPREAD_ROWS to SPREAD_ALL, a store, and a * b + c. */
-enum { OP_EXPAND = 200, OP_STORE, OP_MULTIPLY_ADD };
+/* Besides graft_op: SPREAD_ROWS to SPREAD_ALL, a store, a * b + c, and a word that the
+ * Philox instruction before it has left in its buffer. */
+enum { OP_EXPAND = 200, OP_STORE, OP_MULTIPLY_ADD, OP_OTHER_WORD };
 
 typedef struct instruction {
     int op;
@@ -26,8 +27,9 @@ typedef struct instruction {
     spread spread;
     int input_count, inputs[GRAFT_MAX_TERM_INPUTS];
     int slot;
-    int buffer;     /* in words from the start of the scratch */
-    bool may_point; /* a load may use contiguous memory where it lies */
+    int other_words; /* Philox: how many OP_OTHER_WORD follow */
+    int buffer;      /* in words from the start of the scratch */
+    bool may_point;  /* a load may use contiguous memory where it lies */
     uint32_t constant[WIDEST_VECTOR];
 } instruction;
 
@@ -52,6 +54,8 @@ typedef struct job {
     int64_t input_rows, input_columns; /* a reduction's input tile */
     int64_t depth;                     /* of a product's blocks */
     blas_multiply *blas;               /* multiplies the blocks, if not NULL */
+    const float (*roots)[2];           /* a transform's: exp(-2 pi i k / length) */
+    const int32_t *places;             /* and where each of its points starts out */
     double work;                       /* roughly, in cycles */
 } job;
 
@@ -76,6 +80,7 @@ typedef struct kernel_set {
     int panel_rows, panel_columns; /* the microkernel's tile */
     void (*fold)(const job *work, workspace *space, int64_t unit);
     void (*multiply)(const job *work, workspace *space, int64_t unit);
+    void (*transform)(const job *work, workspace *space, int64_t unit);
 } kernel_set;
 
 extern const kernel_set kernels_baseline, kernels_avx2, kernels_avx512;

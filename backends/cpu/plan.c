@@ -1,6 +1,7 @@
 #include "cpu/plan.h"
 
 #include <limits.h>
+#include <math.h>
 
 enum {
     ENOUGH_UNITS = 32,       /* to keep many cores busy; with fewer, a long sum is split */
@@ -29,10 +30,13 @@ static int64_t even_part(int64_t total, int64_t longest, int64_t unit)
 static void add_job(const machine *cpu, nest_list *list, nest *loops, job *work)
 {
     work->loops = loops;
-    work->output = routine_compile(list->memory, loops, &loops->output, nest_last(loops, AXIS_ROW),
-                                   loops->first[AXIS_COLUMN], NULL, 0);
+    if (!loops->transforms)
+        work->output =
+            routine_compile(list->memory, loops, &loops->output, nest_last(loops, AXIS_ROW),
+                            loops->first[AXIS_COLUMN], NULL, 0);
     double outputs = (double)outer_count(loops, loops->first[AXIS_SUM]);
-    double term_cost = loops->product ? 0.5 : work->input.code.count + loops->fold_count;
+    double term_cost =
+        loops->product ? 0.5 : work->input.code.count + loops->fold_count + 32 * loops->transforms;
     work->work = outputs * ((double)loops->piece_length * term_cost + work->output.code.count) /
                  cpu->kernels->lanes;
     work->tasks = min64(work->units, 1 + (int64_t)(work->work / TASK_CYCLES));
@@ -175,12 +179,50 @@ static void plan_product(const machine *cpu, nest_list *list, nest *loops)
         plan_folds(cpu, list, finish);
 }
 
+static routine transform_routine(arena *memory, const nest *loops, const formula *code, int kept)
+{
+    const int axes[] = {loops->rank - 1, loops->first[AXIS_COLUMN]};
+    const bool along = formula_runs_along_sum(loops, code);
+    return routine_compile(memory, loops, code, axes[along], axes[!along], loops->parts, kept);
+}
+
+/* A unit is as many lines as a vector has lanes. */
+static void plan_transform(const machine *cpu, nest_list *list, nest *loops)
+{
+    const int64_t length = loops->piece_length;
+    float(*roots)[2] = arena_allocate(list->memory, (size_t)length, sizeof *roots);
+    int32_t *places = ARENA_NEW(list->memory, int32_t, length);
+    int radices[MOST_PASSES];
+    const int passes = transform_radices(length, radices);
+    for (int64_t point = 0; point < length; point++) {
+        roots[point][0] = (float)cos(2 * M_PI * (double)point / (double)length);
+        roots[point][1] = (float)-sin(2 * M_PI * (double)point / (double)length);
+        int64_t rest = point;
+        for (int pass = passes - 1; pass >= 0; rest /= radices[pass--])
+            places[point] = places[point] * radices[pass] + (int32_t)(rest % radices[pass]);
+    }
+    job *work = ARENA_NEW(list->memory, job, 1);
+    *work = (job){.input = transform_routine(list->memory, loops, &loops->input, 2),
+                  .output = transform_routine(list->memory, loops, &loops->output, 0),
+                  .column_units = divide_up(nest_count(loops, AXIS_COLUMN), cpu->kernels->lanes),
+                  .roots = (const float(*)[2])roots,
+                  .places = places};
+    work->units = nest_count(loops, AXIS_ROW) * work->column_units;
+    add_job(cpu, list, loops, work);
+}
+
 void plan_nest(void *user, nest_list *list, nest *loops)
 {
+    if (loops->body) {
+        LIST_ADD(list->memory, list->nests, loops);
+        return;
+    }
     bool thin = nest_count(loops, AXIS_ROW) == 1 || nest_count(loops, AXIS_SUM) == 1 ||
                 (nest_count(loops, AXIS_COLUMN) == 1 &&
                  (!loops->guard_count || nest_count(loops, AXIS_BATCH) > 1));
     if (loops->product && thin)
         nest_unfold_product(list->memory, loops);
-    (loops->product ? plan_product : plan_folds)(user, list, loops);
+    (loops->product      ? plan_product
+     : loops->transforms ? plan_transform
+                         : plan_folds)(user, list, loops);
 }

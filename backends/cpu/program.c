@@ -15,8 +15,16 @@ typedef struct task {
 
 typedef struct wave {
     LIST(task) tasks;
+    LIST(struct scan *) scans;
     double work;
 } wave;
+
+/* Between steps, it moves the offsets of its body's accesses. */
+typedef struct scan {
+    const nest *loops;
+    wave *waves;
+    LIST(nest_access *) moving;
+} scan;
 
 struct graft_backend_program {
     arena memory;
@@ -28,6 +36,7 @@ struct graft_backend_program {
     void **arrays;
     char *heap;
     workspace *spaces;
+    int64_t scratch_words, value_count; /* the most that any job needs */
 };
 
 static int by_place(const void *first, const void *second)
@@ -47,6 +56,10 @@ static void add_tasks(graft_backend_program *program, const job *work, wave *to)
                  (task){work, work->units * i / tasks, work->units * (i + 1) / tasks,
                         ((double)i + 0.5) / (double)tasks});
     to->work += work->work;
+    program->scratch_words =
+        max64(program->scratch_words, max64(work->input.scratch_words, work->output.scratch_words));
+    program->value_count =
+        max64(program->value_count, max64(work->input.code.count, work->output.code.count));
 }
 
 /* A thread's memory shares no cache line, nor pair of lines, with another's. */
@@ -59,24 +72,43 @@ static void *own_lines(arena *memory, size_t bytes)
 
 static void add_workspaces(graft_backend_program *program)
 {
-    int64_t words = 0;
-    int64_t values = 0;
-    for (int i = 0; i < program->nests.nests.count; i++) {
-        const job *work = program->nests.nests.items[i]->plan;
-        words = max64(words, max64(work->input.scratch_words, work->output.scratch_words));
-        values = max64(values, max64(work->input.code.count, work->output.code.count));
-    }
     const graft_backend_device *device = program->device;
     program->spaces = ARENA_NEW(&program->memory, workspace, device->cpu.threads);
     for (int i = 0; i < device->cpu.threads; i++) {
 
         program->spaces[i] = (workspace){
             .arrays = program->arrays,
-            .values = own_lines(&program->memory, (size_t)values * sizeof(uint32_t *)),
-            .scratch = own_lines(&program->memory, (size_t)words * sizeof(uint32_t)),
+            .values =
+                own_lines(&program->memory, (size_t)program->value_count * sizeof(uint32_t *)),
+            .scratch =
+                own_lines(&program->memory, (size_t)program->scratch_words * sizeof(uint32_t)),
             .blocks = device->blocks + (int64_t)i * BLOCK_WORDS,
         };
     }
+}
+
+static wave *make_waves(graft_backend_program *program, const nest_list *nests, scan *owner)
+{
+    arena *memory = &program->memory;
+    wave *waves = ARENA_NEW(memory, wave, nests->wave_count);
+    for (int index = 0; index < nests->nests.count; index++) {
+        const nest *loops = nests->nests.items[index];
+        for (int i = 0; owner && i < loops->accesses.count; i++)
+            if (loops->accesses.items[i].step)
+                LIST_ADD(memory, owner->moving, &loops->accesses.items[i]);
+        if (!loops->body) {
+            add_tasks(program, loops->plan, &waves[loops->wave]);
+            continue;
+        }
+        scan *inner = ARENA_NEW(memory, scan, 1);
+        inner->loops = loops;
+        inner->waves = make_waves(program, loops->body, inner);
+        LIST_ADD(memory, waves[loops->wave].scans, inner);
+    }
+    for (int i = 0; i < nests->wave_count; i++)
+        if (waves[i].tasks.count)
+            qsort(waves[i].tasks.items, (size_t)waves[i].tasks.count, sizeof(task), by_place);
+    return waves;
 }
 
 static bool build(void *context)
@@ -85,13 +117,7 @@ static bool build(void *context)
     nest_list *nests = &program->nests;
     nest_lower(nests, &program->memory, program->list, plan_nest, &program->device->cpu);
     nest_schedule(nests);
-    program->waves = ARENA_NEW(&program->memory, wave, nests->wave_count);
-    for (int i = 0; i < nests->nests.count; i++)
-        add_tasks(program, nests->nests.items[i]->plan,
-                  &program->waves[nests->nests.items[i]->wave]);
-    for (int i = 0; i < nests->wave_count; i++)
-        qsort(program->waves[i].tasks.items, (size_t)program->waves[i].tasks.count, sizeof(task),
-              by_place);
+    program->waves = make_waves(program, nests, NULL);
 
     uint64_t *offsets = ARENA_NEW(&program->memory, uint64_t, nests->array_bytes.count);
     uint64_t total;
@@ -140,9 +166,25 @@ static void run_task(void *user, int64_t index, int thread)
     const running_wave *running = user;
     const kernel_set *kernels = running->program->device->cpu.kernels;
     const task *next = &running->tasks[index];
+    const nest *loops = next->work->loops;
     for (int64_t unit = next->first; unit < next->end; unit++)
-        (next->work->loops->product ? kernels->multiply : kernels->fold)(
-            next->work, &running->program->spaces[thread], unit);
+        (loops->product      ? kernels->multiply
+         : loops->transforms ? kernels->transform
+                             : kernels->fold)(next->work, &running->program->spaces[thread], unit);
+}
+
+static void run_wave(graft_backend_program *program, const wave *next);
+
+static void run_scan(graft_backend_program *program, const scan *loop)
+{
+    const int64_t steps = loop->loops->steps;
+    for (int64_t step = 1; step <= steps; step++) {
+        for (int i = 0; i < loop->loops->body->wave_count; i++)
+            run_wave(program, &loop->waves[i]);
+        for (int i = 0; i < loop->moving.count; i++)
+            loop->moving.items[i]->offset +=
+                loop->moving.items[i]->step * (step < steps ? 1 : 1 - steps);
+    }
 }
 
 static void run_wave(graft_backend_program *program, const wave *next)
@@ -153,6 +195,8 @@ static void run_wave(graft_backend_program *program, const wave *next)
     else
         for (int i = 0; i < next->tasks.count; i++)
             run_task(&running, i, 0);
+    for (int i = 0; i < next->scans.count; i++)
+        run_scan(program, next->scans.items[i]);
 }
 
 static void bind(graft_backend_program *program, graft_backend_storage *const *bindings)

@@ -54,6 +54,22 @@ static int add_term(assembler *work, const graft_term *term)
     return LIST_ADD(work->memory, work->out.code, next);
 }
 
+/* Philox makes four words at once. Later terms that want another of them follow it directly. */
+static void add_other_words(assembler *work, const graft_term *terms, int first, int count)
+{
+    const int leader = work->out.places[first];
+    for (int term = first + 1; term < count; term++) {
+        if (terms[term].op != GRAFT_OP_PHILOX ||
+            memcmp(terms[term].inputs, terms[first].inputs, sizeof terms->inputs) != 0)
+            continue;
+        instruction other = work->out.code.items[leader];
+        other.op = OP_OTHER_WORD;
+        other.slot = terms[term].slot;
+        work->out.code.items[leader].other_words++;
+        work->out.places[term] = LIST_ADD(work->memory, work->out.code, other);
+    }
+}
+
 static void assign_buffers(assembler *work, const int *kept, int kept_count)
 {
     instruction *code = work->out.code.items;
@@ -128,8 +144,13 @@ routine routine_compile(arena *memory, const nest *loops, const formula *code, i
     if (code->terms.count < 1)
         return work.out;
 
-    for (int term = 0; term < code->terms.count; term++)
+    for (int term = 0; term < code->terms.count; term++) {
+        if (work.out.places[term])
+            continue;
         work.out.places[term] = add_term(&work, &terms[term]);
+        if (terms[term].op == GRAFT_OP_PHILOX)
+            add_other_words(&work, terms, term, code->terms.count);
+    }
     for (int i = 0; i < kept_count; i++)
         work.out.places[kept[i]] = operand(&work, kept[i], SPREAD_ALL);
     for (int i = 0; i < code->stores.count; i++) {

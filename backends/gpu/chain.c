@@ -52,14 +52,12 @@ static int outermost_axis(const nest *loops)
     return axis;
 }
 
-/* A copy as a fold, with `rows` rows on axis 0; 0 stands for its own outermost axis. NULL if the
- * rows do not divide it or are too much work. */
-static nest *by_rows(const search *state, const nest *source, int64_t rows)
+nest *nest_by_rows(arena *memory, const nest *source, int64_t rows)
 {
     bool matrix = source->product && !source->guard_count && source->rank == 4;
-    if (source->product && !matrix)
+    if ((source->product && !matrix) || source->transforms || source->body)
         return NULL;
-    nest *loops = nest_copy(state->memory, source);
+    nest *loops = nest_copy(memory, source);
     int axis = matrix ? loops->first[AXIS_ROW] : outermost_axis(loops);
     bool one_row = loops->roles[axis] == AXIS_COLUMN && !loops->sum_is_inner;
     rows = rows ? rows : one_row ? 1 : loops->sizes[axis];
@@ -71,22 +69,30 @@ static nest *by_rows(const search *state, const nest *source, int64_t rows)
         loops->accesses.items[i].strides[0] =
             loops->accesses.items[i].strides[axis] * loops->sizes[axis];
     if (matrix)
-        nest_unfold_product(state->memory, loops);
+        nest_unfold_product(memory, loops);
     else
         nest_tidy(loops);
-    int64_t words =
-        nest_count(loops, AXIS_ROW) * nest_count(loops, AXIS_COLUMN) * loops->piece_length;
-    int64_t weight = matrix ? 1 : 4;
-    return max64(words * weight, 2048) * divide_up(rows, state->work->limits->units) <= LINK_WORDS
-               ? loops
-               : NULL;
+    return loops;
 }
 
-/* The words of one row of the array, if the access stays within its own row; else 0. */
-static int64_t row_pitch(const search *state, const nest *loops, const nest_access *access)
+/* Anything but a product does more with each word. */
+int64_t link_words(const planner *work, const nest *rows)
 {
-    int64_t elements = (int64_t)(state->work->list->array_bytes.items[access->array] /
-                                 graft_type_size(access->type));
+    int64_t words = nest_count(rows, AXIS_ROW) * nest_count(rows, AXIS_COLUMN) * rows->piece_length;
+    return max64(words * (rows->flops > 0 ? 1 : 4), 2048) *
+           divide_up(rows->sizes[0], work->limits->units);
+}
+
+static nest *by_rows(const search *state, const nest *source, int64_t rows)
+{
+    nest *loops = nest_by_rows(state->memory, source, rows);
+    return loops && link_words(state->work, loops) <= LINK_WORDS ? loops : NULL;
+}
+
+int64_t row_pitch(const nest_list *list, const nest *loops, const nest_access *access)
+{
+    int64_t elements =
+        (int64_t)(list->array_bytes.items[access->array] / graft_type_size(access->type));
     int64_t pitch = loops->sizes[0] > 1 ? access->strides[0] : elements;
     int64_t least;
     int64_t greatest;
@@ -102,15 +108,15 @@ static bool uses_array(const nest *loops, int array, int before)
     return false;
 }
 
-static kept_row *find_row(const chain *run, int array)
+kept_row *find_row(const part *code, int array)
 {
-    for (int i = 0; i < run->code->rows.count; i++)
-        if (run->code->rows.items[i].array == array)
-            return &run->code->rows.items[i];
+    for (int i = 0; i < code->rows.count; i++)
+        if (code->rows.items[i].array == array)
+            return &code->rows.items[i];
     return NULL;
 }
 
-static int count_arrays(const nest *loops, const nest *besides)
+int count_arrays(const nest *loops, const nest *besides)
 {
     int count = 0;
     for (int i = 0; i < loops->accesses.count; i++) {
@@ -121,7 +127,7 @@ static int count_arrays(const nest *loops, const nest *besides)
     return count;
 }
 
-static int64_t iterations_of(const part *link)
+int64_t link_iterations(const part *link)
 {
     return link->groups * (divide_up(link->loops->piece_length, link->fold.lanes) + 64);
 }
@@ -138,14 +144,14 @@ static bool may_join(const search *state, const chain *run, const part *link)
             if ((access->written ? use->writable : use->readable) > run->whole->wave)
                 return false;
         } else if (use) {
-            int64_t pitch = row_pitch(state, use->store_loops, use->store);
-            if (!pitch || use->writers > 1 || pitch != row_pitch(state, loops, access))
+            int64_t pitch = row_pitch(state->work->list, use->store_loops, use->store);
+            if (!pitch || use->writers > 1 || pitch != row_pitch(state->work->list, loops, access))
                 return false;
-            words += find_row(run, access->array) ? 0 : round_up(pitch, QUAD);
+            words += find_row(run->code, access->array) ? 0 : round_up(pitch, QUAD);
         }
     }
     return run->code->links.count < MOST_LINKS &&
-           run->iterations + iterations_of(link) <= MOST_ITERATIONS &&
+           run->iterations + link_iterations(link) <= MOST_ITERATIONS &&
            words * (int64_t)sizeof(float) <= limits->shared_bytes &&
            count_arrays(run->whole, NULL) + count_arrays(loops, run->whole) <= limits->bindings;
 }
@@ -164,9 +170,9 @@ static void join(search *state, chain *run, part *link)
             use->store_loops = loops;
         } else if (use->maker == run && use->store_loops != loops) {
             use->reads--;
-            if (!find_row(run, access->array)) {
-                kept_row row = {access->array, row_pitch(state, loops, access), run->row_words,
-                                true};
+            if (!find_row(run->code, access->array)) {
+                kept_row row = {access->array, row_pitch(state->work->list, loops, access),
+                                run->row_words, true};
                 LIST_ADD(state->memory, run->code->rows, row);
                 run->row_words += (int)round_up(row.pitch, QUAD);
             }
@@ -178,7 +184,7 @@ static void join(search *state, chain *run, part *link)
                                                               run->whole->label, loops->label)
                                                : loops->label;
     run->fold_words = (int)max64(run->fold_words, link->shared_words);
-    run->iterations += iterations_of(link);
+    run->iterations += link_iterations(link);
     run->code->work += link->work;
     run->whole->flops += loops->flops;
     run->whole->bytes += loops->bytes;
@@ -227,6 +233,7 @@ static chain *place(search *state, nest *loops, bool *joined)
                    .first = loops,
                    .rows = rows->sizes[0]};
     run->whole->wave = loops->wave;
+    run->whole->steps = loops->steps;
     join(state, run, plan_link(state->work, rows, state->threads));
     return run;
 }

@@ -111,9 +111,14 @@ part *plan_link(const planner *work, nest *loops, int threads)
     return arena_copy(work->list->memory, &link, sizeof link);
 }
 
+const char *const fold_starts[] = {[GRAFT_REDUCE_SUM] = "0.0f",
+                                   [GRAFT_REDUCE_MAX] = "-FLOAT_INFINITY",
+                                   [GRAFT_REDUCE_MIN] = "FLOAT_INFINITY",
+                                   [GRAFT_REDUCE_ARGMAX] = "-FLOAT_INFINITY"};
+
 /* An argmax keeps its best value in v<n>_<k>, beside the position in r<n>_<k>. */
-static void write_combine(text *code, const fold *kind, int index, int lane, const char *value,
-                          const char *position)
+void write_combine(text *code, const fold *kind, int index, int lane, const char *value,
+                   const char *position)
 {
     const char *own = arena_format(code->memory, "%d_%d", index, lane);
     if (kind->reducer == GRAFT_REDUCE_SUM)
@@ -141,14 +146,10 @@ static const char *share(writer *out, fold_text *pieces, const char *value, int 
 static void write_accumulator(writer *out, fold_text *pieces, const part *self, term_names *terms,
                               int index, int lane)
 {
-    static const char *const starts[] = {[GRAFT_REDUCE_SUM] = "0.0f",
-                                         [GRAFT_REDUCE_MAX] = "-FLOAT_INFINITY",
-                                         [GRAFT_REDUCE_MIN] = "FLOAT_INFINITY",
-                                         [GRAFT_REDUCE_ARGMAX] = "-FLOAT_INFINITY"};
     const fold *kind = &self->loops->folds[index];
     bool argmax = kind->reducer == GRAFT_REDUCE_ARGMAX;
     const char *value = arena_format(out->memory, "%c%d_%d", argmax ? 'v' : 'r', index, lane);
-    text_add(&pieces->declare, "float %s = %s;\n", value, starts[kind->reducer]);
+    text_add(&pieces->declare, "float %s = %s;\n", value, fold_starts[kind->reducer]);
     for (int term = lane; term < lane + self->fold.sum_width; term++)
         write_combine(&pieces->accumulate, kind, index, lane, terms[kind->term][term],
                       terms[kind->position][term]);

@@ -89,11 +89,7 @@ static const char *arithmetic(const printer *work, const graft_term *term, int l
 
 static const kept_row *kept_in_shared(const printer *work, int array)
 {
-    const part *chain = work->out->chain;
-    for (int i = 0; chain && i < chain->rows.count; i++)
-        if (chain->rows.items[i].array == array)
-            return &chain->rows.items[i];
-    return NULL;
+    return work->out->chain ? find_row(work->out->chain, array) : NULL;
 }
 
 static nest_access within_row(nest_access access, const kept_row *row)
@@ -124,6 +120,10 @@ static const char *loaded_word(const printer *work, int index, int lane)
 {
     writer *out = work->out;
     const graft_term *term = &work->source->terms.items[index];
+    const char *variable =
+        out->variable ? out->variable(out, &work->loops->accesses.items[term->slot], lane) : NULL;
+    if (variable)
+        return variable;
     nest_access access = work->loops->accesses.items[term->slot];
     const kept_row *row = term->op == GRAFT_OP_LOAD || term->op == GRAFT_OP_GATHER
                               ? kept_in_shared(work, access.array)
@@ -179,24 +179,10 @@ static void write_term(printer *work, int index)
     }
 }
 
-static void write_store(const printer *work, graft_store store)
+static void write_to_memory(const printer *work, const nest_access *access,
+                            const char *const *words)
 {
     writer *out = work->out;
-    const nest_access *access = &work->loops->accesses.items[store.view];
-    const char *words[QUAD] = {0};
-    const kept_row *row = kept_in_shared(work, access->array);
-    for (int lane = 0; lane < work->width; lane++) {
-        words[lane] = arena_format(out->memory, "%s(%s)", to_word(access->type),
-                                   work->names[store.term][lane]);
-        if (row) {
-            nest_access local = within_row(*access, row);
-            text_add(work->code, "SHARED(%s) = BITS_FLOAT(%s);\n",
-                     address(out, work->loops, &local, lane * access->strides[work->axis]),
-                     words[lane]);
-        }
-    }
-    if (row && !row->escapes)
-        return;
     if (work->width > 1 && access->type != GRAFT_UINT8 &&
         is_quad(work->loops, access, work->axis)) {
         text_add(work->code, "%s = UINT4(%s, %s, %s, %s);\n",
@@ -213,6 +199,32 @@ static void write_store(const printer *work, graft_store store)
             text_add(work->code, "%s = %s;\n", memory_at(out, access->array, place, false, true),
                      words[lane]);
     }
+}
+
+static void write_store(const printer *work, graft_store store)
+{
+    writer *out = work->out;
+    const nest_access *access = &work->loops->accesses.items[store.view];
+    const char *words[QUAD] = {0};
+    const kept_row *row = kept_in_shared(work, access->array);
+    for (int lane = 0; lane < work->width; lane++) {
+        words[lane] = arena_format(out->memory, "%s(%s)", to_word(access->type),
+                                   work->names[store.term][lane]);
+        if (row && out->variable) {
+            text_add(work->code, "%s = %s;\n", out->variable(out, access, lane), words[lane]);
+        } else if (row) {
+            nest_access local = within_row(*access, row);
+            text_add(work->code, "SHARED(%s) = BITS_FLOAT(%s);\n",
+                     address(out, work->loops, &local, lane * access->strides[work->axis]),
+                     words[lane]);
+        }
+    }
+    if (row && !row->escapes)
+        return;
+    if (out->may_store)
+        text_add(work->code, "if (%s) {\n", out->may_store);
+    write_to_memory(work, access, words);
+    text_add(work->code, "%s", out->may_store ? "}\n" : "");
 }
 
 term_names *write_formula(writer *out, text *code, const nest *loops, const formula *source,

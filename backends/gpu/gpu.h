@@ -5,7 +5,7 @@
 #include "base/words.h"
 #include "common/nest.h"
 
-enum { MOST_BINDINGS = 48, MOST_ADDRESSES = 16 };
+enum { MOST_BINDINGS = 48, MOST_ADDRESSES = 15 };
 
 /* Cooperative 16 x 16 x 16 matrices, over subgroups of 32 threads. */
 typedef enum matrix_form { MATRIX_NONE, MATRIX_NV, MATRIX_KHR } matrix_form;
@@ -62,16 +62,24 @@ typedef struct gpu_kernel {
     LIST(gpu_argument) arguments;
     int threads;
     uint32_t groups[2];
-    int wave;
-    double work;                   /* roughly, in operations */
+    bool takes_step;               /* it is in a scan, and is told the step to start from */
+    double work;                   /* of a launch; roughly, in operations */
     const struct gpu_kernel *twin; /* the first kernel with this source */
     void *compiled;                /* the plugin's own; set on twins only */
 } gpu_kernel;
 
+typedef struct gpu_launch {
+    int kernel;
+    int wave;
+    bool waits; /* for all launches before it */
+    uint32_t step;
+} gpu_launch;
+
 typedef struct gpu_plan {
     arena memory;
     nest_list nests;
-    LIST(gpu_kernel) kernels; /* by wave */
+    LIST(gpu_kernel) kernels;
+    LIST(gpu_launch) launches; /* by wave */
     double work;
     /* A virtual array lies in heap offset / page, at offset % page. */
     uint64_t *offsets, page;

@@ -30,6 +30,7 @@ typedef struct kept_row {
     int64_t pitch;
     int base;
     bool escapes; /* something outside the chain reads it too */
+    bool carried; /* it is a scan's state */
 } kept_row;
 
 struct writer;
@@ -50,6 +51,8 @@ typedef struct part {
     bool is_link;
     LIST(struct part *) links;
     LIST(kept_row) rows;
+    int64_t steps; /* if it is a whole scan: how many of them a launch takes */
+    int lines;     /* that a transform's workgroup takes */
 } part;
 
 typedef struct planner {
@@ -73,6 +76,22 @@ const part *fold_with_threads(const planner *work, const part *source, int threa
 part *plan_link(const planner *work, nest *loops, int threads);
 /* Replaces runs of small nests that work row by row with one nest each, which has its part. */
 void find_chains(const planner *work);
+/* A copy as a fold, with `rows` rows on axis 0; 0 stands for its own outermost axis. NULL if it
+ * cannot be one, or the rows do not divide it. */
+nest *nest_by_rows(arena *memory, const nest *source, int64_t rows);
+/* How many words a multiprocessor reads for its share of the rows. */
+int64_t link_words(const planner *work, const nest *rows);
+/* The words of one row of the array, if the access stays within its own row; else 0. */
+int64_t row_pitch(const nest_list *list, const nest *loops, const nest_access *access);
+int64_t link_iterations(const part *link);
+kept_row *find_row(const part *chain, int array);
+/* Those that `besides`, which may be NULL, does not use. */
+int count_arrays(const nest *loops, const nest *besides);
+/* Makes a scan one part, which loops by itself, if its rows are independent and small. */
+bool plan_loop(const planner *work, nest *scan);
+/* The same with every state in registers, from a loop's links and rows. False if it cannot be. */
+bool hold_in_registers(const planner *work, part *loop);
+void plan_transform(const planner *work, nest *loops);
 part *add_part(const planner *work, nest *loops, part draft);
 
 /* Source text */
@@ -84,6 +103,11 @@ typedef struct writer {
     const part *chain; /* the one being written, or NULL */
     const nest_list *list;
     const gpu_limits *limits;
+    /* In a loop in registers: the variable that stands for an element, or NULL; which of a thread's
+     * elements is being written; and the condition for a store to memory. */
+    const char *(*variable)(const struct writer *out, const nest_access *access, int lane);
+    int element;
+    const char *may_store;
 } writer;
 
 /* What replaces $name in a template. */
@@ -123,6 +147,12 @@ typedef const char *term_names[QUAD];
 term_names *write_formula(writer *out, text *code, const nest *loops, const formula *source,
                           int axis, int width);
 
+/* "r<index>_<lane>" takes in a value. */
+void write_combine(text *code, const fold *kind, int index, int lane, const char *value,
+                   const char *position);
+extern const char *const fold_starts[];
+/* Opens the loop over a launch's steps. */
+void write_steps(const writer *out, const part *loop);
 void write_fold(writer *out, const part *self);
 void write_product(writer *out, const part *self);
 int product_shared_words(const tile_shape *tile, int threads);
@@ -146,6 +176,7 @@ field_list tile_fields(writer *out, const part *self, const int *loads);
 
 extern const char shader_scalar_h[], shader_fold_kernel[], shader_product_kernel[],
     shader_fetch_kernel[], shader_stage_kernel[], shader_matrix_kernel[], shader_split_kernel[],
-    shader_scale_kernel[], shader_matrix_glsl[];
+    shader_scale_kernel[], shader_matrix_glsl[], shader_butterfly_h[], shader_transform_kernel[],
+    shader_pass_kernel[];
 
 #endif

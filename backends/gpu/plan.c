@@ -31,6 +31,8 @@ static void include_loads(array_set *set, const graft_expression *expression)
 /* Any store may get an array of its own, and a split sum needs one more beside the output's. */
 bool gpu_supports(const gpu_limits *limits, const graft_command *command)
 {
+    if (command->body_count)
+        return true;
     array_set reads = {0};
     include_loads(&reads, &command->output);
     int finishing = reads.count + (command->opcode != GRAFT_COMMAND_MAP);
@@ -102,20 +104,22 @@ static const char *declare_buffers(const writer *out, int *far_count)
                      argument->written ? "WRITE" : "READ");
         *far_count += argument->far;
     }
-    if (*far_count)
-        text_add(&near, "\nFAR_BUFFERS(%s)", far.chars);
+    text_add(&near, "\nCONSTANTS(uint unused; %s)", text_string(&far));
     return text_string(&near);
 }
 
 static bool add_kernel(const making *work, const bundle *parts)
 {
     gpu_plan *plan = work->plan;
-    gpu_kernel kernel = {.threads = parts->parts[0]->threads, .wave = parts->parts[0]->loops->wave};
+    const part *first = parts->parts[0];
+    gpu_kernel kernel = {.threads = first->threads, .takes_step = first->loops->steps};
     text body = {.memory = &plan->memory};
+    text_add(&body, "%s", kernel.takes_step ? "uint step = FIRST_STEP;\n" : "");
     writer writing = {&plan->memory, &body, &kernel, NULL, &plan->nests, work->limits};
     writer *out = &writing;
     int64_t groups = 0;
     int64_t shared_words = 1;
+    bool transforms = false;
 
     for (int i = 0; i < parts->count; i++) {
         const part *next = parts->parts[i];
@@ -128,6 +132,7 @@ static bool add_kernel(const making *work, const bundle *parts)
         groups += next->groups;
         shared_words = max64(shared_words, next->shared_words);
         kernel.work += next->work;
+        transforms |= next->loops->transforms;
     }
     kernel.groups[1] = (uint32_t)divide_up(groups, work->limits->groups_an_axis);
     kernel.groups[0] = (uint32_t)divide_up(groups, kernel.groups[1]);
@@ -136,11 +141,10 @@ static bool add_kernel(const making *work, const bundle *parts)
     const char *buffers = declare_buffers(out, &far_count);
     if (far_count > (work->limits->addresses ? MOST_ADDRESSES : 0))
         return FAIL(work->error, GRAFT_UNSUPPORTED,
-                    "\"%s\" has %d arrays over the device's limit of %s",
-                    parts->parts[0]->loops->label, far_count,
-                    bytes_phrase(work->limits->binding_bytes).chars);
+                    "\"%s\" has %d arrays over the device's limit of %s", first->loops->label,
+                    far_count, bytes_phrase(work->limits->binding_bytes).chars);
     text source = {.memory = &plan->memory};
-    const bool matrices = parts->parts[0]->write == write_matrix;
+    const bool matrices = first->write == write_matrix;
     const field language[] = {
         CONDITION("addresses", far_count),
         CONDITION("matrices", matrices),
@@ -151,6 +155,7 @@ static bool add_kernel(const making *work, const bundle *parts)
     };
     fill(&source, work->limits->prelude, language, LENGTH(language));
     fill(&source, shader_scalar_h, NULL, 0);
+    fill(&source, transforms ? shader_butterfly_h : "", NULL, 0);
     fill(&source, matrices ? shader_matrix_glsl : "", language, LENGTH(language));
     size_t own = source.length;
     text_add(&source, "KERNEL(%d, %" PRId64 ", %s)\n%s}\n", kernel.threads,
@@ -160,9 +165,9 @@ static bool add_kernel(const making *work, const bundle *parts)
         work->host->log(work->host,
                         arena_format(&plan->memory,
                                      "kernel of wave %d, %" PRId64 " groups, for %s%s\n%s",
-                                     kernel.wave, groups, parts->parts[0]->loops->label,
+                                     first->loops->wave, groups, first->loops->label,
                                      parts->count > 1 ? " and others" : "", source.chars + own));
-    plan->work += kernel.work;
+
     LIST_ADD(&plan->memory, plan->kernels, kernel);
     return true;
 }
@@ -179,22 +184,75 @@ static int by_falling_group_work(const void *first, const void *second)
                            : strcmp(a->loops->label, b->loops->label);
 }
 
-static bool add_wave(const making *work, nest **nests, int count)
+static void add_launch(gpu_plan *plan, int kernel, int wave, bool waits, int64_t step)
 {
-    qsort(nests, (size_t)count, sizeof(nest *), by_falling_group_work);
+    const int count = plan->launches.count;
+    waits |= count && plan->launches.items[count - 1].wave != wave;
+    LIST_ADD(&plan->memory, plan->launches, (gpu_launch){kernel, wave, waits, (uint32_t)step});
+    plan->work += plan->kernels.items[kernel].work;
+}
+
+/* Adds the kernels for the nests of one wave, but for its scans. */
+static bool add_kernels(const making *work, const nest_list *list, int wave, int *next)
+{
+    LIST(nest *) nests = {0};
+    for (; *next < list->nests.count && list->nests.items[*next]->wave == wave; ++*next)
+        if (!list->nests.items[*next]->body)
+            LIST_ADD(list->memory, nests, list->nests.items[*next]);
+    if (nests.count)
+        qsort(nests.items, (size_t)nests.count, sizeof(nest *), by_falling_group_work);
     LIST(bundle) bundles = {0};
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < nests.count; i++) {
         int index = (int)max64(0, bundles.count - 4);
-        while (index < bundles.count && !try_bundling(work, &bundles.items[index], nests[i]->plan))
+        while (index < bundles.count &&
+               !try_bundling(work, &bundles.items[index], nests.items[i]->plan))
             index++;
         if (index == bundles.count) {
-            LIST_ADD(&work->plan->memory, bundles, (bundle){0});
-            try_bundling(work, &bundles.items[index], nests[i]->plan);
+            LIST_ADD(list->memory, bundles, (bundle){0});
+            try_bundling(work, &bundles.items[index], nests.items[i]->plan);
         }
     }
     for (int i = 0; i < bundles.count; i++)
         if (!add_kernel(work, &bundles.items[i]))
             return false;
+    return true;
+}
+
+/* A scan that cannot loop by itself is launched anew for each wave of each step. */
+static bool add_scan(const making *work, const nest *scan)
+{
+    gpu_plan *plan = work->plan;
+    const part *loop = scan->plan;
+    const int waves = loop ? 1 : scan->body->wave_count;
+    int *starts = ARENA_NEW(&plan->memory, int, waves + 1);
+    starts[0] = plan->kernels.count;
+    for (int wave = 0, next = 0; wave < waves; starts[++wave] = plan->kernels.count)
+        if (!(loop ? add_kernel(work, &(bundle){{loop}, 1})
+                   : add_kernels(work, scan->body, wave, &next)))
+            return false;
+    for (int64_t step = 0; step < scan->steps; step += loop ? loop->steps : 1)
+        for (int wave = 0; wave < waves; wave++)
+            for (int kernel = starts[wave]; kernel < starts[wave + 1]; kernel++)
+                add_launch(plan, kernel, scan->wave, (step || wave) && kernel == starts[wave],
+                           step);
+    return true;
+}
+
+static bool add_waves(const making *work)
+{
+    gpu_plan *plan = work->plan;
+    const nest_list *list = &plan->nests;
+    for (int wave = 0, next = 0; wave < list->wave_count; wave++) {
+        int first = next;
+        int kernel = plan->kernels.count;
+        if (!add_kernels(work, list, wave, &next))
+            return false;
+        for (; kernel < plan->kernels.count; kernel++)
+            add_launch(plan, kernel, wave, false, 0);
+        for (; first < next; first++)
+            if (list->nests.items[first]->body && !add_scan(work, list->nests.items[first]))
+                return false;
+    }
     return true;
 }
 
@@ -221,26 +279,46 @@ static bool check_size(const nest *loops, graft_error *error)
                 loops->label, largest);
 }
 
-static bool make_parts(const making *work)
+static bool check_sizes(const nest_list *list, graft_error *error)
 {
-    nest_list *list = &work->plan->nests;
-    const planner chooser = {work->limits, list};
-    nest_lower(list, &work->plan->memory, work->list, keep_nest, NULL);
-    for (int i = 0; i < list->nests.count; i++)
-        if (!check_size(list->nests.items[i], work->error))
+    for (int i = 0; i < list->nests.count; i++) {
+        const nest *loops = list->nests.items[i];
+        if (!(loops->body ? check_sizes(loops->body, error) : check_size(loops, error)))
             return false;
-    find_chains(&chooser);
+    }
+    return true;
+}
+
+static void plan_list(const planner *work);
+
+static void plan_scan(const planner *work, nest *scan)
+{
+    if (plan_loop(work, scan))
+        return;
+    scan->body->array_bytes = work->list->array_bytes;
+    plan_list(&(planner){work->limits, scan->body});
+    nest_close_scan(work->list, scan);
+    LIST_ADD(work->list->memory, work->list->nests, scan);
+}
+
+static void plan_list(const planner *work)
+{
+    nest_list *list = work->list;
+    find_chains(work);
     nest **nests = list->nests.items;
     int count = list->nests.count;
     list->nests.count = 0;
     for (int i = 0; i < count; i++) {
         if (nests[i]->plan)
             LIST_ADD(list->memory, list->nests, nests[i]);
+        else if (nests[i]->body)
+            plan_scan(work, nests[i]);
+        else if (nests[i]->transforms)
+            plan_transform(work, nests[i]);
         else
-            (nests[i]->product ? plan_product : plan_fold)(&chooser, nests[i]);
+            (nests[i]->product ? plan_product : plan_fold)(work, nests[i]);
     }
     nest_schedule(list);
-    return true;
 }
 
 static bool make(void *context)
@@ -248,15 +326,12 @@ static bool make(void *context)
     const making *work = context;
     gpu_plan *plan = work->plan;
     nest_list *list = &plan->nests;
-    if (!make_parts(work))
+    nest_lower(list, &plan->memory, work->list, keep_nest, NULL);
+    if (!check_sizes(list, work->error))
         return false;
-    for (int first = 0, end = 0; first < list->nests.count; first = end) {
-        while (end < list->nests.count &&
-               list->nests.items[end]->wave == list->nests.items[first]->wave)
-            end++;
-        if (!add_wave(work, list->nests.items + first, end - first))
-            return false;
-    }
+    plan_list(&(planner){work->limits, list});
+    if (!add_waves(work))
+        return false;
     for (int i = 0; i < plan->kernels.count; i++) {
         gpu_kernel *kernel = &plan->kernels.items[i];
         for (kernel->twin = plan->kernels.items; strcmp(kernel->twin->source, kernel->source) != 0;)

@@ -55,7 +55,9 @@ int plan_scales(const planner *work, nest *loops, int operand)
     const nest_access source = loops->accesses.items[operand];
     nest *scan = ARENA_NEW(memory, nest, 1);
     scan->label = "scales";
-    nest_access read = {.array = source.array, .type = GRAFT_FLOAT32, .offset = source.offset};
+    scan->steps = loops->steps;
+    nest_access read = {
+        .array = source.array, .type = GRAFT_FLOAT32, .offset = source.offset, .step = source.step};
     nest_access written = {
         .array = work->list->array_bytes.count, .type = GRAFT_FLOAT32, .written = true};
     nest_access scales = {.array = written.array, .type = GRAFT_FLOAT32};

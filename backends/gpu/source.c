@@ -66,6 +66,8 @@ const char *address(const writer *out, const nest *loops, const nest_access *acc
     for (int axis = 0; axis < loops->rank; axis++)
         if (access->strides[axis] && loops->sizes[axis] > 1)
             text_add(&sum, " + i%d * %s", axis, number(out, access->strides[axis]));
+    if (access->step)
+        text_add(&sum, " + step * %s", number(out, access->step));
     text_add(&sum, ")");
     return sum.chars;
 }
@@ -73,7 +75,8 @@ const char *address(const writer *out, const nest *loops, const nest_access *acc
 bool is_quad(const nest *loops, const nest_access *access, int axis)
 {
     bool aligned = access->strides[axis] == 1 && loops->sizes[axis] % QUAD == 0 &&
-                   access->offset % QUAD == 0 && access->choice_stride % QUAD == 0;
+                   access->offset % QUAD == 0 && access->choice_stride % QUAD == 0 &&
+                   access->step % QUAD == 0;
     for (int other = 0; other < loops->rank; other++)
         aligned &= other == axis || loops->sizes[other] == 1 || access->strides[other] % QUAD == 0;
     return aligned;

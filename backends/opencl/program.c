@@ -34,6 +34,12 @@ void program_destroy(graft_backend_device *device, graft_backend_program *progra
     free(program);
 }
 
+static cl_int set_step(const graft_backend_program *program, int kernel, cl_uint step)
+{
+    cl_uint place = 2 * (cl_uint)program->plan.kernels.items[kernel].arguments.count;
+    return clSetKernelArg(program->kernels[kernel], place, sizeof step, &step);
+}
+
 /* Lowers `threads` if some kernel cannot have as many as it was planned for. */
 static bool create_kernels(graft_backend_device *device, graft_backend_program *program,
                            int *threads, graft_error *error)
@@ -52,8 +58,7 @@ static bool create_kernels(graft_backend_device *device, graft_backend_program *
                 clGetKernelWorkGroupInfo(program->kernels[i], device->id, CL_KERNEL_WORK_GROUP_SIZE,
                                          sizeof allowed, &allowed, NULL);
         if (code == CL_SUCCESS)
-            code = clSetKernelArg(program->kernels[i], 2 * (cl_uint)kernel->arguments.count,
-                                  sizeof(cl_int), &(cl_int){0});
+            code = set_step(program, i, 0);
         while (allowed < (size_t)kernel->threads && (size_t)*threads > allowed && *threads > 1)
             *threads /= 2;
     }
@@ -115,12 +120,15 @@ static bool bind(const graft_backend_program *program, graft_backend_storage *co
 static bool launch(cl_command_queue queue, const graft_backend_program *program, int index,
                    cl_event *event, graft_error *error)
 {
-    const gpu_kernel *kernel = &program->plan.kernels.items[index];
+    const gpu_launch *next = &program->plan.launches.items[index];
+    const gpu_kernel *kernel = &program->plan.kernels.items[next->kernel];
     const size_t group[] = {(size_t)kernel->threads, 1};
     const size_t grid[] = {kernel->groups[0] * group[0], kernel->groups[1]};
-    return opencl_check(clEnqueueNDRangeKernel(queue, program->kernels[index], 2, NULL, grid, group,
-                                               0, NULL, event),
-                        "start a kernel", error);
+    cl_int code = kernel->takes_step ? set_step(program, next->kernel, next->step) : CL_SUCCESS;
+    if (code == CL_SUCCESS)
+        code = clEnqueueNDRangeKernel(queue, program->kernels[next->kernel], 2, NULL, grid, group,
+                                      0, NULL, event);
+    return opencl_check(code, "start a kernel", error);
 }
 
 graft_status program_run(graft_backend_device *device, graft_backend_program *program,
@@ -130,10 +138,10 @@ graft_status program_run(graft_backend_device *device, graft_backend_program *pr
     bool done = bind(program, bindings, error);
     double work = 0;
     for (; done && count; count--) {
-        for (int i = 0; done && i < program->plan.kernels.count; i++) {
+        for (int i = 0; done && i < program->plan.launches.count; i++) {
             *token = ++device->issued;
             done = launch(device->queue, program, i, NULL, error);
-            work += program->plan.kernels.items[i].work;
+            work += program->plan.kernels.items[program->plan.launches.items[i].kernel].work;
             if (done && work > SUBMISSION_WORK) {
                 done = opencl_check(clFlush(device->queue), "submit work", error);
                 work = 0;
@@ -176,7 +184,8 @@ graft_status program_timings(graft_backend_device *device, graft_backend_program
     bool done = opencl_check(code, "make a timed queue", error) && bind(program, bindings, error);
     for (int wave = 0, next = 0; done && wave < plan->nests.wave_count; wave++) {
         double seconds = 0;
-        for (; done && next < plan->kernels.count && plan->kernels.items[next].wave == wave; next++)
+        for (; done && next < plan->launches.count && plan->launches.items[next].wave == wave;
+             next++)
             done = time_kernel(queue, program, next, &seconds, error);
         if (done)
             nest_report_wave(&plan->nests, wave, seconds, report, user);

@@ -1,6 +1,7 @@
 /* The meaning of each command. */
 #include "reference/reference.h"
 
+#include <complex.h>
 #include <math.h>
 
 typedef struct site {
@@ -192,6 +193,34 @@ static void max_pool_gradient(site *at)
     } while (advance(tap, &taps));
 }
 
+/* The definition, a line at a time. */
+static void transform(const frame *memory, const graft_command *command, double *terms)
+{
+    graft_shape lines = command->output.shape;
+    const int64_t length = lines.sizes[command->axis];
+    double complex roots[GRAFT_LONGEST_FFT];
+    double complex line[GRAFT_LONGEST_FFT];
+    for (int64_t j = 0; j < length; j++)
+        roots[j] = cexp(-2 * M_PI * (double complex)I * (double)j / (double)length);
+    lines.sizes[command->axis] = 1;
+    int64_t point[GRAFT_MAX_RANK] = {0};
+    int64_t *along = &point[command->axis];
+    do {
+        for (; *along < length; ++*along) {
+            reference_evaluate(memory, &command->input, point, (double[2]){0}, terms);
+            line[*along] = terms[command->parts[0]] + (double complex)I * terms[command->parts[1]];
+        }
+        for (*along = 0; *along < length; ++*along) {
+            double complex sum = 0;
+            for (int64_t j = 0; j < length; j++)
+                sum += line[j] * roots[j * *along % length];
+            reference_evaluate(memory, &command->output, point, (double[]){creal(sum), cimag(sum)},
+                               terms);
+        }
+        *along = 0;
+    } while (advance(point, &lines));
+}
+
 void reference_run(const frame *memory, const graft_command *command, double *terms)
 {
     static void (*const meanings[])(site *) = {
@@ -203,6 +232,10 @@ void reference_run(const frame *memory, const graft_command *command, double *te
         [GRAFT_COMMAND_MAX_POOL] = max_pool,
         [GRAFT_COMMAND_MAX_POOL_GRADIENT] = max_pool_gradient,
     };
+    if (command->opcode == GRAFT_COMMAND_FFT) {
+        transform(memory, command, terms);
+        return;
+    }
     if (command->opcode == GRAFT_COMMAND_SCAN) {
         for (int step = 0; step < command->steps; step++)
             for (int i = 0; i < command->body_count; i++)

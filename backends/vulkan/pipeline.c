@@ -28,10 +28,10 @@ static bool create_layouts(graft_backend_device *device, const gpu_kernel *kerne
     VkDescriptorSetLayoutBinding bindings[MOST_BINDINGS];
     VkDescriptorSetLayoutCreateInfo set = {
         .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO, .pBindings = bindings};
-    VkPushConstantRange addresses = {.stageFlags = VK_SHADER_STAGE_COMPUTE_BIT};
+    VkPushConstantRange constants = {VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(VkDeviceAddress)};
     for (int i = 0; i < kernel->arguments.count; i++) {
         if (kernel->arguments.items[i].far) {
-            addresses.size += sizeof(VkDeviceAddress);
+            constants.size += sizeof(VkDeviceAddress);
             continue;
         }
         bindings[set.bindingCount] =
@@ -43,8 +43,8 @@ static bool create_layouts(graft_backend_device *device, const gpu_kernel *kerne
                                                    VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                                .setLayoutCount = 1,
                                                .pSetLayouts = &built->set_layout,
-                                               .pushConstantRangeCount = addresses.size > 0,
-                                               .pPushConstantRanges = &addresses};
+                                               .pushConstantRangeCount = 1,
+                                               .pPushConstantRanges = &constants};
     return vulkan_check(device->vk.vkCreateDescriptorSetLayout(device->handle, &set, NULL,
                                                                &built->set_layout),
                         "lay a kernel out", error) &&

@@ -7,7 +7,7 @@
 enum { SIZES = 3, SIZE_STEP = 3, MOST_DISPATCHES = 4096 };
 
 typedef struct recording {
-    int first, end; /* kernels */
+    int first, end; /* launches */
     uint64_t repeats;
     VkCommandBuffer commands;
     bool current;
@@ -67,20 +67,21 @@ static void cut_segments(graft_backend_program *program)
 {
     const gpu_plan *plan = &program->plan;
     double work = 0;
-    for (int i = 0; i < plan->kernels.count; i++) {
-        work += plan->kernels.items[i].work;
+    for (int i = 0; i < plan->launches.count; i++) {
+        const double own = plan->kernels.items[plan->launches.items[i].kernel].work;
+        work += own;
         if (!i || work > SUBMISSION_WORK) {
             program->segments[program->segment_count++] = (recording){.first = i, .repeats = 1};
-            work = plan->kernels.items[i].work;
+            work = own;
         }
         program->segments[program->segment_count - 1].end = i + 1;
     }
     for (int i = 0; i < SIZES - 1; i++) {
         int repeats = 1 << (SIZES - 1 - i) * SIZE_STEP;
         if (plan->work * repeats <= SUBMISSION_WORK &&
-            plan->kernels.count <= MOST_DISPATCHES / repeats)
+            plan->launches.count <= MOST_DISPATCHES / repeats)
             program->repeated[i] =
-                (recording){.end = plan->kernels.count, .repeats = (uint64_t)repeats};
+                (recording){.end = plan->launches.count, .repeats = (uint64_t)repeats};
     }
 }
 
@@ -91,7 +92,7 @@ static bool prepare(graft_backend_device *device, graft_backend_program *program
 
     program->bound = ARENA_NEW(&plan->memory, graft_backend_storage, plan->nests.binding_count);
     program->sets = ARENA_NEW(&plan->memory, VkDescriptorSet, 2 * plan->kernels.count);
-    program->segments = ARENA_NEW(&plan->memory, recording, plan->kernels.count);
+    program->segments = ARENA_NEW(&plan->memory, recording, plan->launches.count);
     if (!program->bound || !program->sets || !program->segments)
         return FAIL_MEMORY(error);
     cut_segments(program);
@@ -183,24 +184,27 @@ static bool bind(graft_backend_device *device, graft_backend_program *program,
 }
 
 static void dispatch(const graft_backend_device *device, const graft_backend_program *program,
-                     VkCommandBuffer commands, int index, bool odd)
+                     VkCommandBuffer commands, const gpu_launch *launch, bool odd)
 {
-    const gpu_kernel *kernel = &program->plan.kernels.items[index];
+    const gpu_kernel *kernel = &program->plan.kernels.items[launch->kernel];
     const pipeline *built = pipeline_of(kernel);
     device->vk.vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, built->handle);
     device->vk.vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, built->layout, 0,
-                                       1, &program->sets[2 * index + odd], 0, NULL);
-    VkDeviceAddress addresses[MOST_ADDRESSES];
+                                       1, &program->sets[2 * launch->kernel + odd], 0, NULL);
+    struct {
+        uint32_t step, unused;
+        VkDeviceAddress addresses[MOST_ADDRESSES];
+    } constants = {launch->step};
     uint32_t count = 0;
     for (int i = 0; i < kernel->arguments.count; i++) {
         if (kernel->arguments.items[i].far) {
             graft_backend_storage place = place_of(program, kernel->arguments.items[i].array);
-            addresses[count++] = place.block->address + place.offset;
+            constants.addresses[count++] = place.block->address + place.offset;
         }
     }
-    if (count)
+    if (count || kernel->takes_step)
         device->vk.vkCmdPushConstants(commands, built->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                                      count * sizeof addresses[0], addresses);
+                                      (1 + count) * sizeof(VkDeviceAddress), &constants);
     device->vk.vkCmdDispatch(commands, kernel->groups[0], kernel->groups[1], 1);
 }
 
@@ -209,7 +213,7 @@ static bool record(graft_backend_device *device, const graft_backend_program *pr
                    recording *span, VkQueryPool stamps, graft_error *error)
 {
     const VkPipelineStageFlagBits compute = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
-    const gpu_kernel *kernels = program->plan.kernels.items;
+    const gpu_launch *launches = program->plan.launches.items;
     if (!queue_begin(device, &span->commands, error))
         return false;
     if (stamps && !span->first) {
@@ -219,14 +223,13 @@ static bool record(graft_backend_device *device, const graft_backend_program *pr
     }
     for (uint64_t repeat = 0; repeat < span->repeats; repeat++) {
         for (int i = span->first; i < span->end; i++) {
-            if (i == span->first ? repeat > 0 && !program->plan.nests.overlaps
-                                 : kernels[i].wave != kernels[i - 1].wave)
+            if (i == span->first ? repeat > 0 && !program->plan.nests.overlaps : launches[i].waits)
                 queue_barrier(device, span->commands, compute, compute);
-            dispatch(device, program, span->commands, i, repeat % 2);
+            dispatch(device, program, span->commands, &launches[i], repeat % 2);
             if (stamps &&
-                (i + 1 == program->plan.kernels.count || kernels[i + 1].wave != kernels[i].wave))
+                (i + 1 == program->plan.launches.count || launches[i + 1].wave != launches[i].wave))
                 device->vk.vkCmdWriteTimestamp(span->commands, compute, stamps,
-                                               (uint32_t)kernels[i].wave + 1);
+                                               (uint32_t)launches[i].wave + 1);
         }
     }
     bool done = queue_end(device, span->commands, error);

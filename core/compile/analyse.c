@@ -8,7 +8,8 @@ enum { LARGEST_EXPRESSION = 48, FEWEST_CHANNELS_LAST = 4 };
 bool operand_needs_memory(const graft_node *node, int input)
 {
     if (node->kind->role == NODE_COMMAND)
-        return node->attributes.opcode != GRAFT_COMMAND_REDUCE;
+        return node->attributes.opcode != GRAFT_COMMAND_REDUCE &&
+               node->attributes.opcode != GRAFT_COMMAND_FFT;
     return node->kind->role == NODE_GATHER && input == 0;
 }
 
@@ -78,6 +79,7 @@ static graft_layout command_layout(const graft_node *node)
 {
     switch (node->attributes.opcode) {
     case GRAFT_COMMAND_REDUCE:
+    case GRAFT_COMMAND_FFT:
     case GRAFT_COMMAND_MATMUL: return GRAFT_ROW_MAJOR;
     case GRAFT_COMMAND_CONV_FILTER_GRADIENT: return GRAFT_OUTPUTS_LAST;
     default:
@@ -112,7 +114,7 @@ static void measure(compiler *work, const graft_node *node, bool *follows)
             if (held->layout == GRAFT_CHANNELS_LAST && has_channels(node, holder->shape.sizes[1]))
                 own->layout = GRAFT_CHANNELS_LAST;
         }
-        bool slides = node->attributes.opcode >= GRAFT_COMMAND_CONV;
+        bool slides = node->attributes.window.groups;
         if (slides && is_computed(holder) && !holder->kind->stores &&
             held->layout == GRAFT_ROW_MAJOR &&
             has_channels(holder, node->inputs[i]->shape.sizes[1]))
@@ -121,6 +123,26 @@ static void measure(compiler *work, const graft_node *node, bool *follows)
     if (node->kind->stores)
         own->layout = GRAFT_ROW_MAJOR;
     own->root |= follows[node->id] || own->alone || own->size > LARGEST_EXPRESSION;
+}
+
+/* A history that is only assigned, to an array that nothing reads, is recorded straight into it. */
+static void record_in_place(compiler *work, const graft_node *assign)
+{
+    const graft_node *source = assign->inputs[0];
+    const graft_node *record = holder_of(work, source);
+    const graft_array *array = assign->attributes.array;
+    const int64_t count = graft_shape_count(&assign->shape);
+    graft_view view;
+    if (record->kind != &record_kind || value_of(work, record)->uses > 1 ||
+        count != graft_shape_count(&record->shape) * record->loop->length ||
+        array->layout != GRAFT_ROW_MAJOR || !locate(work, source, &view) ||
+        !view_reshape(&view, GRAFT_SHAPE(count)) || view.strides[0] != 1)
+        return;
+    for (int id = 0; id < work->graph->count; id++)
+        if (work->graph->nodes[id]->attributes.array == array && id != assign->id)
+            return;
+    value_of(work, record)->target = assign;
+    value_of(work, assign)->root = false;
 }
 
 void analyse(compiler *work)
@@ -135,6 +157,10 @@ void analyse(compiler *work)
     for (int id = 0; id < graph->count; id++)
         if (work->values[id].live && is_computed(graph->nodes[id]))
             measure(work, graph->nodes[id], follows);
+
+    for (int id = 0; id < graph->count; id++)
+        if (work->values[id].live && graph->nodes[id]->kind == &assign_kind)
+            record_in_place(work, graph->nodes[id]);
 
     /* A reshape such as flatten can rule a layout out. Row-major order always works. */
     for (int id = 0; id < graph->count; id++) {

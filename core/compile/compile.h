@@ -17,9 +17,10 @@ typedef struct value {
     bool alone;  /* fused with nothing */
     bool stored; /* some other command loads it */
     graft_layout layout;
-    int home;        /* the group that first computes it, or NONE */
-    int array;       /* or NONE */
-    int visit, term; /* scratch for one walk */
+    int home;                 /* the group that first computes it, or NONE */
+    int array;                /* or NONE */
+    const graft_node *target; /* of a record: the assignment whose array it fills */
+    int visit, term;          /* scratch for one walk */
     int member;
 } value;
 

@@ -45,7 +45,7 @@ void describe_command(text *out, const graft_command *command)
         text_add(out, "\n  operand %s in", shape_phrase(command->operands[i].shape).chars);
         describe_view(out, &command->operands[i]);
     }
-    if (command->reduction_count)
+    if (command->input.term_count)
         describe_expression(out, "input", &command->input);
     if (!command->body_count)
         describe_expression(out, "output", &command->output);

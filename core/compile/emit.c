@@ -37,6 +37,8 @@ static void number_arrays(compiler *work)
     for (int id = 0; id < graph->count; id++) {
         const graft_node *node = graph->nodes[id];
         value *own = &work->values[id];
+        if (own->target)
+            own->array = value_of(work, own->target)->array;
         if (!own->stored || own->array != NONE)
             continue;
         own->array =
@@ -154,6 +156,15 @@ static void emit_reductions(compiler *work, const group *source, graft_command *
     command->input = finish(&out);
 }
 
+static void emit_transform(compiler *work, const group *source, graft_command *command)
+{
+    builder out = begin(work, source, source->input, source->first->shape);
+    command->axis = source->first->attributes.axis;
+    for (int i = 0; i < 2; i++)
+        command->parts[i] = term_for(&out, source->first->inputs[i]);
+    command->input = finish(&out);
+}
+
 static void emit_output(compiler *work, int index, graft_command *command)
 {
     const group *source = &work->groups.items[index];
@@ -169,6 +180,7 @@ static void emit_output(compiler *work, int index, graft_command *command)
         graft_view view =
             node->kind == &assign_kind ? node->attributes.array->view : view_of(work, node);
         view.array = own->array;
+        view.offset += own->target ? own->target->attributes.array->view.offset : 0;
         if (node->kind == &record_kind)
             loop_step_view(node->loop, graft_shape_count(&node->shape), &view);
         graft_store store = {.term = term_for(&out, node)};
@@ -197,6 +209,8 @@ void emit(compiler *work)
         };
         if (command->opcode == GRAFT_COMMAND_REDUCE)
             emit_reductions(work, source, command);
+        else if (command->opcode == GRAFT_COMMAND_FFT)
+            emit_transform(work, source, command);
         else if (!map)
             for (; command->operand_count < first->input_count; command->operand_count++)
                 command->operands[command->operand_count] =

@@ -74,6 +74,13 @@ static int latest_home(const compiler *work, node_list nodes)
 static int host_for_expression(const compiler *work, const graft_node *root, const reach *found)
 {
     int latest = latest_home(work, found->direct);
+    /* A loop's states are best replaced together: none then has to wait for another's readers. */
+    const graft_node *newest =
+        root->loop && work->groups.count ? work->groups.items[work->groups.count - 1].first : NULL;
+    if (newest && newest->loop == root->loop && newest->kind->role != NODE_COMMAND &&
+        shape_equal(newest->shape, root->shape) &&
+        latest_home(work, found->indirect) < work->groups.count - 1)
+        latest = work->groups.count - 1;
     if (latest <= latest_home(work, found->indirect))
         return NONE;
     const group *host = &work->groups.items[latest];
@@ -82,14 +89,16 @@ static int host_for_expression(const compiler *work, const graft_node *root, con
     return fits && !value_of(work, root)->alone ? latest : NONE;
 }
 
-/* Reductions over one domain share a pass; a pool's maximum and argmax share a command. */
+/* Reductions over one domain share a pass; a pool's or a transform's two results share a command.
+ */
 static bool are_siblings(const graft_node *a, const graft_node *b)
 {
     if (a->kind != b->kind || !shape_equal(a->shape, b->shape))
         return false;
     if (a->attributes.opcode == GRAFT_COMMAND_REDUCE)
         return shape_equal(a->inputs[0]->shape, b->inputs[0]->shape);
-    return a->attributes.opcode == GRAFT_COMMAND_MAX_POOL && a->inputs[0] == b->inputs[0] &&
+    return a->attributes.slot != b->attributes.slot && a->attributes.axis == b->attributes.axis &&
+           !memcmp(a->inputs, b->inputs, sizeof a->inputs) &&
            !memcmp(&a->attributes.window, &b->attributes.window, sizeof(graft_window));
 }
 

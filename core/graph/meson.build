@@ -1,6 +1,7 @@
 core_sources += files(
   'arrange.c',
   'elementwise.c',
+  'fourier.c',
   'functions.c',
   'gradient.c',
   'graph.c',

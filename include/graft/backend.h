@@ -25,6 +25,7 @@ extern "C" {
 #define GRAFT_MAX_TERM_INPUTS 6
 #define GRAFT_MAX_REDUCTIONS 4
 #define GRAFT_WINDOW_RANK 3
+#define GRAFT_LONGEST_FFT 2048
 #define GRAFT_NO_ARRAY (-1)
 
 typedef enum graft_status {
@@ -168,6 +169,10 @@ typedef enum graft_opcode {
     /* Runs `body` in order, `steps` times; it has no expressions of its own. Optional: a plugin
      * that refuses it gets the body's commands, repeated. */
     GRAFT_COMMAND_SCAN = 9,
+    /* Results 0 and 1 are the real and imaginary parts of the discrete Fourier transform, with
+     * exp(-2 pi i jk / n), of the terms `parts` of `input` along `axis`. n is from 2 to
+     * GRAFT_LONGEST_FFT, and has no prime factor above 7. */
+    GRAFT_COMMAND_FFT = 10,
 } graft_opcode;
 
 typedef enum graft_reducer {
@@ -201,6 +206,7 @@ typedef struct graft_command {
     int32_t reduction_count;
     graft_reduction reductions[GRAFT_MAX_REDUCTIONS];
     graft_expression input, output;
+    int32_t axis, parts[2];
     int32_t steps, body_count;
     const struct graft_command *const *body; /* supported commands, none of them a scan */
 } graft_command;

@@ -140,6 +140,18 @@ GRAFT_API graft_node *graft_deconv(graft_node *x, graft_node *filters,
 GRAFT_API graft_node *graft_max_pool(graft_node *x, const graft_window_params *params);
 GRAFT_API graft_node *graft_avg_pool(graft_node *x, const graft_window_params *params);
 
+/* Fourier transforms */
+
+/* Two float32 nodes that broadcast together. On the way in, a NULL imaginary part is zero. */
+typedef struct graft_complex {
+    graft_node *real, *imaginary;
+} graft_complex;
+
+/* As NumPy's fft and ifft, for any length up to 2^22. Lengths with no prime factor above 7 are
+ * several times faster than the rest. */
+GRAFT_API graft_complex graft_fft(graft_complex x, int axis);
+GRAFT_API graft_complex graft_ifft(graft_complex x, int axis);
+
 /* Loops */
 
 typedef struct graft_scan_params {

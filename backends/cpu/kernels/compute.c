@@ -92,7 +92,7 @@ static void cast(graft_type from, graft_type to, uint32_t *out, const uint32_t *
 #undef MULTIPLY_HIGH
 #define MULTIPLY_HIGH multiply_high
 
-static void random_words(uint32_t word, uint32_t *out, const uint32_t *const *inputs,
+static void random_words(const instruction *next, uint32_t *out, const uint32_t *const *inputs,
                          const int64_t *steps, int64_t count)
 {
     for (int64_t vector = 0; vector < count / LANES; vector++) {
@@ -100,7 +100,9 @@ static void random_words(uint32_t word, uint32_t *out, const uint32_t *const *in
         UNROLLED for (int i = 0; i < GRAFT_MAX_TERM_INPUTS; i++) in[i] =
             *(const words *)(inputs[i] + vector * steps[i]);
         PHILOX_ROUNDS(in[0], in[1], in[2], in[3], in[4], in[5]);
-        ((words *)out)[vector] = in[word ^ 2];
+        const words made[] = {in[2], in[3], in[0], in[1]};
+        for (int i = 0; i <= next->other_words; i++)
+            ((words *)(out + next[i].buffer - next->buffer))[vector] = made[next[i].slot];
     }
 }
 
@@ -110,7 +112,7 @@ void compute(const instruction *next, uint32_t *out, const uint32_t *const *inpu
     if (next->op == GRAFT_OP_CAST)
         cast(next->input_type, next->type, out, inputs, steps, count);
     else if (next->op == GRAFT_OP_PHILOX)
-        random_words((uint32_t)next->slot, out, inputs, steps, count);
+        random_words(next, out, inputs, steps, count);
     else if (next->input_type == GRAFT_FLOAT32 && next->op != GRAFT_OP_SELECT)
         compute_floats(next->op, out, inputs, steps, count);
     else

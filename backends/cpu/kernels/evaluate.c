@@ -169,6 +169,7 @@ void evaluate(const nest *loops, const routine *code, workspace *space, const ti
                                    at->rows, at->pitch, at->pitch},
                          true, out);
             break;
+        case OP_OTHER_WORD: break;
         case OP_EXPAND:
             for (int64_t row = 0; row < at->rows; row++)
                 fill_words(out + row * at->pitch, space->values[next->inputs[0]][row], at->pitch);

@@ -166,5 +166,5 @@ void multiply_unit(const job *work, workspace *space, int64_t unit)
 
 #define STRING_NOW(name) #name
 #define STRING(name) STRING_NOW(name)
-const kernel_set FOR_ISA(kernels) = {STRING(ISA),   LANES,     PANEL_ROWS,
-                                     PANEL_COLUMNS, fold_unit, multiply_unit};
+const kernel_set FOR_ISA(kernels) = {STRING(ISA), LANES,         PANEL_ROWS,    PANEL_COLUMNS,
+                                     fold_unit,   multiply_unit, transform_unit};

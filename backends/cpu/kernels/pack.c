@@ -151,7 +151,8 @@ int64_t pack_left(const nest *loops, const float *array, const int64_t *point, r
 #endif
 
 /* Dealing a square's elements into evens and odds, log2(LANES) times, transposes it. */
-static void transpose(const float *from, int64_t stride, int64_t columns, int64_t depth, float *to)
+void transpose(const float *from, int64_t stride, int64_t columns, int64_t depth, float *to,
+               int64_t pitch)
 {
     floats square[LANES];
     UNROLLED for (int64_t i = 0; i < LANES; i++) square[i] =
@@ -168,8 +169,8 @@ static void transpose(const float *from, int64_t stride, int64_t columns, int64_
         }
         UNROLLED for (int i = 0; i < LANES; i++) square[i] = dealt[i];
     }
-    UNROLLED for (int64_t i = 0; i < LANES; i++) if (i < depth) *
-        (floats *)(to + i * PANEL_COLUMNS) = square[i];
+    UNROLLED for (int64_t i = 0; i < LANES; i++) if (i < depth) * (floats *)(to + i * pitch) =
+        square[i];
 }
 
 INLINE void pack_right_row(const float *from, int64_t stride, int64_t columns, int64_t panel_words,
@@ -205,6 +206,7 @@ void pack_right(const nest *loops, const float *array, const int64_t *point, ran
                 transpose(from + column * stride + k, stride, columns.count - column,
                           min64(LANES, next->length - k),
                           out + column / PANEL_COLUMNS * panel_words + column % PANEL_COLUMNS +
-                              k * PANEL_COLUMNS);
+                              k * PANEL_COLUMNS,
+                          PANEL_COLUMNS);
     }
 }

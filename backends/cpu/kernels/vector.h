@@ -136,6 +136,8 @@ typedef struct tile {
 #define pack_right FOR_ISA(pack_right)
 #define fold_unit FOR_ISA(fold_unit)
 #define multiply_unit FOR_ISA(multiply_unit)
+#define transform_unit FOR_ISA(transform_unit)
+#define transpose FOR_ISA(transpose)
 
 void evaluate(const nest *loops, const routine *code, workspace *space, const tile *at);
 /* One arithmetic instruction on `count` words. An input advances by its step for each vector. */
@@ -154,6 +156,11 @@ int64_t pack_left(const nest *loops, const float *array, const int64_t *point, r
 void pack_right(const nest *loops, const float *array, const int64_t *point, range columns,
                 range depth, float *out);
 
+/* Up to LANES rows of up to LANES words become as many whole vectors, `pitch` words apart. */
+void transpose(const float *from, int64_t stride, int64_t columns, int64_t depth, float *to,
+               int64_t pitch);
+
+void transform_unit(const job *work, workspace *space, int64_t unit);
 void fold_unit(const job *work, workspace *space, int64_t unit);
 void multiply_unit(const job *work, workspace *space, int64_t unit);
 
