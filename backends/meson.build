@@ -24,29 +24,8 @@ if get_option('reference').allowed()
 endif
 
 if get_option('cpu').allowed()
-  instruction_sets = {'baseline': []}
-  if host_machine.cpu_family() == 'x86_64'
-    instruction_sets += {
-      'avx2': ['-mavx2', '-mfma'],
-      'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma',
-                 '-mprefer-vector-width=512'],
-    }
-  endif
-  kernel_arguments = ['-ffp-contract=fast', '-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd']
-  # Only the marked loops gain from vectorising: address arithmetic done that way stalls on the
-  # scalar stores before it. And short vector copies must not become calls to memcpy.
-  kernel_arguments += cc.get_supported_arguments('-fvect-cost-model=very-cheap',
-    '-fno-tree-slp-vectorize', '-fno-tree-loop-distribute-patterns')
-  kernels = []
-  foreach name, arguments : instruction_sets
-    kernels += static_library('kernels-' + name,
-      'cpu/kernels/compute.c', 'cpu/kernels/evaluate.c', 'cpu/kernels/fold.c',
-      'cpu/kernels/multiply.c', 'cpu/kernels/pack.c', 'cpu/kernels/transform.c',
-      c_args: ['-DISA=' + name] + arguments + kernel_arguments,
-      dependencies: common, gnu_symbol_visibility: 'hidden', pic: true)
-  endforeach
-  plugins += {'cpu': shared_library('graft-cpu',
-    'cpu/plan.c', 'cpu/plugin.c', 'cpu/pool.c', 'cpu/program.c', 'cpu/routine.c',
+  subdir('cpu')
+  plugins += {'cpu': shared_library('graft-cpu', cpu_sources,
     link_with: kernels, dependencies: [common, dl, threads], kwargs: plugin_settings)}
 
   openblas = dependency('openblas')

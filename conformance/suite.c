@@ -7,7 +7,7 @@ static const conform_case *case_at(size_t index)
 {
     static const conform_case *const tables[] = {storage_cases, elementwise_cases, product_cases,
                                                  limit_cases,   graph_cases,       loop_cases,
-                                                 program_cases};
+                                                 layer_cases,   program_cases};
     for (size_t i = 0; i < LENGTH(tables); i++)
         for (const conform_case *next = tables[i]; next->name; next++)
             if (!index--)

@@ -50,7 +50,7 @@ typedef struct conform_case {
 
 /* Each ends with an empty row. */
 extern const conform_case storage_cases[], elementwise_cases[], product_cases[], limit_cases[],
-    graph_cases[], loop_cases[], program_cases[];
+    graph_cases[], loop_cases[], layer_cases[], program_cases[];
 
 /* Building */
 

@@ -8,7 +8,7 @@ base = declare_dependency(
 
 core_dependencies = [base, dl, jansson, threads]
 core_sources = conformance_sources
-foreach folder : ['compile', 'data', 'graph', 'io', 'nn', 'onnx', 'plugin', 'train']
+foreach folder : ['compile', 'data', 'graph', 'io', 'learn', 'nn', 'onnx', 'plugin', 'train']
   subdir(folder)
 endforeach
 core = static_library('core', core_sources,

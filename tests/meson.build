@@ -37,13 +37,15 @@ settings = {'protocol': 'tap', 'timeout': 900, 'env': environment,
 # The suite "plain" is left out under sanitizers: it runs other tools, or only the drivers' code.
 foreach name, suite : {
   'config': 'all', 'conform': 'all', 'gpu': 'all', 'gradients': 'all', 'graph': 'all',
-  'loader': 'all', 'old_cpu': 'plain', 'opencl': 'plain', 'vulkan': 'plain',
+  'loader': 'all', 'opencl': 'plain', 'vulkan': 'plain',
 }
   test(name, executable('test_' + name, 'test_@0@.c'.format(name), dependencies: support),
     suite: suite, priority: suite == 'plain' ? 2 : 0, kwargs: settings)
 endforeach
+subdir('cpu')
 subdir('layers')
 subdir('onnx')
+subdir('programs')
 subdir('train')
 test('planning', executable('test_planning', 'test_planning.c', '../core/plugin/planner.c',
     dependencies: [support, common]), suite: 'all', kwargs: settings)

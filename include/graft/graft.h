@@ -16,6 +16,7 @@
 #include <graft/job.h>
 #include <graft/model.h>
 #include <graft/module.h>
+#include <graft/onnx.h>
 #include <graft/optimizer.h>
 #include <graft/picture.h>
 #include <graft/program.h>
