@@ -1,9 +1,8 @@
+#!/usr/bin/env python3
 """Times the reading of CSV files by Graft and by pandas, each in a process of its own.
 
-Usage: python bench/tables.py [--build build] [--megabytes 10 100]
+Usage: python bench/tables.py [--build build] [--megabytes 100 1000]
 """
-
-from __future__ import annotations
 
 import argparse
 import ctypes
@@ -17,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 ROUNDS = 5
-BLOCK_ROWS = 2000
+BLOCK_ROWS = 20000  # a file repeats this many, which is too long for a CPU to learn its branches
 KINDS = {
     "short": "20 columns of six digits",
     "long": "20 columns of 17 digits",
@@ -31,22 +30,21 @@ def write_table(path: Path, kind: str, size: int) -> None:
     import pandas as pd
 
     random = np.random.default_rng(0)
+    if kind == "pixels":
+        frame = pd.DataFrame(random.integers(0, 256, (BLOCK_ROWS // 10, 785)))
+    else:
+        frame = pd.DataFrame(random.normal(size=(BLOCK_ROWS, 8 if kind == "mixed" else 20)))
+    if kind == "mixed":
+        frame = frame.mask(frame > 2)
+        for column in range(8, 12):
+            frame[column] = [f"place {n}" for n in random.integers(0, 50, BLOCK_ROWS)]
+    digits = None if kind == "long" else "%.6g"
+    header, block = frame.add_prefix("c").to_csv(index=False, float_format=digits).split("\n", 1)
     with path.open("w") as out:
-        while out.tell() < size:
-            if kind == "pixels":
-                frame = pd.DataFrame(random.integers(0, 256, (BLOCK_ROWS // 10, 785)))
-            else:
-                frame = pd.DataFrame(random.normal(size=(BLOCK_ROWS, 8 if kind == "mixed" else 20)))
-            if kind == "mixed":
-                frame = frame.mask(frame > 2)
-                for column in range(8, 12):
-                    frame[column] = [f"place {n}" for n in random.integers(0, 50, BLOCK_ROWS)]
-            frame.add_prefix("c").to_csv(
-                out,
-                header=not out.tell(),
-                index=False,
-                float_format=None if kind == "long" else "%.6g",
-            )
+        out.write(header + "\n")
+        for _ in range(size // len(block)):
+            out.write(block)
+        out.write(block[: block.rfind("\n", 0, size % len(block)) + 1])
 
 
 def graft_reader(build: Path) -> Callable[[str], object]:
@@ -94,7 +92,7 @@ def measure(reader: str, path: Path, build: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--megabytes", type=int, nargs="+", default=[10, 100])
+    parser.add_argument("--megabytes", type=int, nargs="+", default=[100])
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--read", nargs=2, help=argparse.SUPPRESS)
     given = parser.parse_args()

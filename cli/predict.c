@@ -207,7 +207,7 @@ static void write_csv(FILE *out, const void *user)
             write_cell(out, "", graft_data_file(loaded->data, row));
             fputc(',', out);
         }
-        for (int64_t i = row * info->labels; i < (row + 1) * info->labels; i++) {
+        for (int64_t i = row * info->labels; results->labels && i < (row + 1) * info->labels; i++) {
             if (info->class_names)
                 write_cell(out, "", info->class_names[results->labels[i]]);
             else

@@ -28,7 +28,7 @@ int columns_find(const column_index *index, const char *name)
     int form = vocabulary_find(&index->forms, form_of(index->forms.memory, name, true));
     if (form < 0)
         form = vocabulary_find(&index->forms, form_of(index->forms.memory, name, false));
-    return form < 0 ? -1 : index->columns.items[form];
+    return form < 0 || !index->columns.items ? -1 : index->columns.items[form];
 }
 
 bool fail_column(const char *path, const graft_columns *columns, const char *name,

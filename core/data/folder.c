@@ -1,13 +1,12 @@
 /* Pictures as a data set: one file, a folder of them, or a folder for each class. */
 #include "data/load.h"
+#include "io/workers.h"
 
 #include <inttypes.h>
-#include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum { MOST_DEPTH = 16, MOST_THREADS = 32, FILES_A_THREAD = 8 };
+enum { MOST_DEPTH = 16, FILES_A_THREAD = 8 };
 
 typedef struct listing {
     word_list files, others;
@@ -72,14 +71,11 @@ typedef struct decoding {
     graft_tensor all; /* with room for the most channels that a picture may have */
     atomic_int next;
     atomic_bool coloured, stopped;
+    struct setback {
+        int file; /* from 1; 0 if there was none */
+        graft_error error;
+    } setbacks[MOST_WORKERS];
 } decoding;
-
-typedef struct worker {
-    decoding *shared;
-    pthread_t thread;
-    int failed_at; /* or INT32_MAX */
-    graft_error error;
-} worker;
 
 static bool decode_file(decoding *run, int index, graft_error *error)
 {
@@ -104,37 +100,26 @@ static bool decode_file(decoding *run, int index, graft_error *error)
 }
 
 /* Files are handed out in order, so the first bad one is always among those that are tried. */
-static void *decode_files(void *user)
+static void decode_files(void *user, int worker)
 {
-    worker *self = user;
-    decoding *run = self->shared;
+    decoding *run = user;
     for (int index; !run->stopped && (index = run->next++) < run->files.count;) {
-        if (!decode_file(run, index, &self->error)) {
-            self->failed_at = index;
+        if (!decode_file(run, index, &run->setbacks[worker].error)) {
+            run->setbacks[worker].file = index + 1;
             run->stopped = true;
         }
     }
-    return NULL;
 }
 
-static bool decode_in_parallel(loader *load, decoding *run)
+static bool decode_in_parallel(decoding *run, graft_error *error)
 {
-    cpu_set_t allowed;
-    int cores = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
-    int count = (int)min64(min64(cores, MOST_THREADS), divide_up(run->files.count, FILES_A_THREAD));
-    worker *workers = ARENA_NEW(load->memory, worker, count);
-    for (int i = 0; i < count; i++) {
-        workers[i] = (worker){run, .failed_at = INT32_MAX};
-        if (i && pthread_create(&workers[i].thread, NULL, decode_files, &workers[i]))
-            count = i;
-    }
-    decode_files(&workers[0]);
-    const worker *first = &workers[0];
-    for (int i = 1; i < count; i++) {
-        pthread_join(workers[i].thread, NULL);
-        first = workers[i].failed_at < first->failed_at ? &workers[i] : first;
-    }
-    return !run->stopped || FAIL(load->error, first->error.status, "%s", first->error.message);
+    workers_run((int)min64(workers_available(), divide_up(run->files.count, FILES_A_THREAD)),
+                decode_files, run);
+    const struct setback *first = NULL;
+    for (const struct setback *next = run->setbacks; next < run->setbacks + MOST_WORKERS; next++)
+        if (next->file && (!first || next->file < first->file))
+            first = next;
+    return !first || FAIL(error, first->error.status, "%s", first->error.message);
 }
 
 /* A model's own size and channels, where it takes pictures. */
@@ -185,7 +170,7 @@ static bool read_pictures(loader *load, word_list files)
         return FAIL(load->error, GRAFT_OUT_OF_MEMORY,
                     "%s: out of host memory: its pictures need %s; make them smaller with --resize",
                     load->data->inputs.name, bytes_phrase(tensor_bytes(&run.all)).chars);
-    if (!decode_in_parallel(load, &run))
+    if (!decode_in_parallel(&run, load->error))
         return false;
     if (!run.wanted.channels && !run.coloured)
         keep_one_channel(&load->data->inputs.tensor);

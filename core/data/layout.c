@@ -19,10 +19,12 @@ typedef struct head {
 
 bool fail_encoding(const csv_file *file, int64_t line)
 {
-    return FAIL(file->error, GRAFT_INVALID,
-                "%s:%" PRId64 ": this is not %s text; if it is a table, name its encoding, as in "
-                "--encoding windows-1252 or --encoding utf-16",
-                file->in->path, line, file->encoding ? file->encoding : "UTF-8");
+    return FAIL(
+        file->error, GRAFT_INVALID,
+        "%s:%" PRId64
+        ": this is not %s text, or holds a zero byte; if it is a table, name its encoding, as in "
+        "--encoding windows-1252 or --encoding utf-16",
+        file->in->path, line, file->encoding ? file->encoding : "UTF-8");
 }
 
 static bool keep_row(void *user, const csv_record *record)
@@ -101,8 +103,8 @@ static bool looks_like_title(const head *top, const csv_record *row)
         first = row->cells[i].length ? i : first;
         present += row->cells[i].length > 0;
     }
-    return cell_read(row->cells[first]).kind == CELL_WORD &&
-           (row->filled < top->filled || (top->filled > 2 && present * 2 <= top->filled));
+    const bool wordy = cell_read(row->cells[first]).kind == CELL_WORD;
+    return wordy && (row->filled < top->filled || (top->filled > 2 && present * 2 <= top->filled));
 }
 
 /* With no header below it, only a line that cannot be a row is skipped. One word above pairs of

@@ -12,4 +12,4 @@ core_sources += files(
   'table.c',
   'vocabulary.c',
 )
-core_dependencies += [dependency('libutf8proc'), threads]
+core_dependencies += dependency('libutf8proc')

@@ -115,10 +115,8 @@ static bool take_cell(table *sheet, int column, csv_cell cell, int64_t line)
     column_reading *reading = &sheet->readings[column];
     const cell_value value = cell_read(cell);
     sheet->row[column] = value.number;
-    if (value.kind == CELL_MISSING) {
-        reading->missing++;
+    if (value.kind == CELL_MISSING)
         return true;
-    }
     if (reading->kind == COLUMN_EITHER)
         reading->kind = value.kind == CELL_WORD ? COLUMN_TEXT : COLUMN_NUMBERS;
     if (reading->kind == COLUMN_TEXT) {
@@ -138,7 +136,7 @@ static bool take_cell(table *sheet, int column, csv_cell cell, int64_t line)
            fail_cell(sheet, column, testify(sheet, cell, line), "is too large for float32");
 }
 
-static bool check_width(const table *sheet, const csv_record *record)
+static bool check_width(const table *sheet, const csv_record *record, graft_error *error)
 {
     const table_layout *layout = &sheet->layout;
     /* Where rows end in a separator, a short one seems to end in an empty cell. */
@@ -146,9 +144,20 @@ static bool check_width(const table *sheet, const csv_record *record)
     if (count >= layout->width && record->filled <= layout->width)
         return true;
     count = count < layout->width ? count : record->filled;
-    return FAIL(sheet->error, GRAFT_INVALID, "%s:%" PRId64 ": this row has %d cell%s, but %s %d",
+    return FAIL(error, GRAFT_INVALID, "%s:%" PRId64 ": this row has %d cell%s, but %s %d",
                 sheet->path, record->line, count, count == 1 ? "" : "s",
                 layout->header ? "the header has" : "the other rows have", layout->width);
+}
+
+static bool take_row(void *user, const double *row, int64_t line)
+{
+    table *sheet = user;
+    for (int column = 0; column < sheet->layout.width; column++)
+        if (isnan(row[column]))
+            sheet->readings[column].missing++;
+    return (++sheet->rows <= INT32_MAX ||
+            FAIL(sheet->error, GRAFT_INVALID, "%s: it has over 2^31 rows", sheet->path)) &&
+           sheet->take(sheet->user, row, line);
 }
 
 static bool take_record(void *user, const csv_record *record)
@@ -156,15 +165,45 @@ static bool take_record(void *user, const csv_record *record)
     table *sheet = user;
     if (record->line < sheet->layout.first->line)
         return true;
-    if (!check_width(sheet, record))
+    if (!check_width(sheet, record, sheet->error))
         return false;
     for (int column = 0; column < sheet->layout.width; column++)
         if (sheet->readings[column].kind &&
             !take_cell(sheet, column, record->cells[column], record->line))
             return false;
-    return (++sheet->rows <= INT32_MAX ||
-            FAIL(sheet->error, GRAFT_INVALID, "%s: it has over 2^31 rows", sheet->path)) &&
-           sheet->take(sheet->user, sheet->row, record->line);
+    return take_row(sheet, sheet->row, record->line);
+}
+
+/* What take_cell would give, if it would note nothing. */
+static bool convert_cell(const column_reading *reading, csv_cell cell, double *number)
+{
+    const cell_value value = cell_read(cell);
+    *number = value.number;
+    if (value.kind == CELL_MISSING)
+        return true;
+    if (reading->kind != COLUMN_TEXT)
+        return value.kind == CELL_NUMBER &&
+               reading->marks[value.mark][value.maybe_thousands].line &&
+               fabs(value.number) <= (double)FLT_MAX;
+    const int spelling = vocabulary_find(&reading->spellings, cell.chars);
+    if (spelling < 0 || strlen(cell.chars) != cell.length)
+        return false;
+    *number = reading->word_of_spelling.items[spelling];
+    return value.kind == CELL_WORD || reading->chosen;
+}
+
+static bool convert_record(const void *user, const csv_record *record, double *row)
+{
+    const table *sheet = user;
+    if (!check_width(sheet, record, NULL))
+        return false;
+    for (int column = 0; column < sheet->layout.width; column++) {
+        row[column] = 0;
+        if (sheet->readings[column].kind &&
+            !convert_cell(&sheet->readings[column], record->cells[column], &row[column]))
+            return false;
+    }
+    return true;
 }
 
 static witness earliest(const witness pair[2])
@@ -212,7 +251,8 @@ bool table_read(table *sheet, row_taker *take, void *user)
     }
     sheet->take = take;
     sheet->user = user;
-    if (!csv_scan(&sheet->file, sheet->layout.separator, take_record, sheet))
+    if (!csv_scan(&sheet->file, sheet->layout.separator, take_record,
+                  (csv_shortcut){sheet->layout.width, convert_record, take_row}, sheet))
         return false;
     for (int column = 0; column < sheet->layout.width; column++) {
         const column_reading *reading = &sheet->readings[column];

@@ -6,7 +6,12 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { HEAD_BYTES = 3 * LONGEST_RECORD, BLOCK_BYTES = 1 << 17, CELL_GROWTH = 1 << 14 };
+enum {
+    HEAD_BYTES = 3 * LONGEST_RECORD,
+    BLOCK_BYTES = 1 << 17,
+    SHARE_BYTES = 1 << 19,
+    CELL_GROWTH = 1 << 14
+};
 enum { LONGEST_PLAIN_LINE = 1 << 17, MOST_UTF8_GROWTH = 12, HEAD_LINES = 4096 };
 
 static bool open_decoder(iconv_t *decoder, const char *encoding, graft_error *error)
@@ -82,6 +87,12 @@ bool csv_open(csv_file *file, reader *in, const char *encoding, graft_error *err
     return true;
 }
 
+static void draft_free(csv_draft *draft)
+{
+    free(draft->chars.data);
+    free(draft->cells.data);
+}
+
 void csv_close(csv_file *file)
 {
     if (file->encoding)
@@ -89,8 +100,11 @@ void csv_close(csv_file *file)
     csv_free(&file->parser);
     free(file->undecoded.data);
     free(file->block.data);
-    free(file->chars.data);
-    free(file->cells.data);
+    draft_free(&file->draft);
+    for (int i = 0; i < MOST_WORKERS; i++) {
+        draft_free(&file->shares[i].draft);
+        free(file->shares[i].converted.data);
+    }
     *file = (csv_file){0};
 }
 
@@ -99,11 +113,10 @@ static bool is_blank(char letter)
     return letter == ' ' || letter == '\t';
 }
 
-static void *make_room(csv_file *file, buffer *out, size_t bytes)
+static void *make_room(buffer *out, size_t bytes)
 {
-    void *room = buffer_extend(out, bytes + CELL_PADDING, file->error);
+    void *room = buffer_extend(out, bytes + CELL_PADDING, NULL);
     out->bytes -= room ? CELL_PADDING : 0;
-    file->stopped |= !room;
     return room;
 }
 
@@ -116,14 +129,20 @@ static inline csv_cell trimmed(const char *chars, size_t length)
     return (csv_cell){chars, length};
 }
 
-static void deliver(csv_file *file, const csv_cell *cells, int count, int64_t lines)
+static csv_record record_of(const csv_cell *cells, int count)
 {
-    csv_record record = {file->line, count, count, cells};
+    csv_record record = {0, count, count, cells};
     while (record.filled && !cells[record.filled - 1].length)
         record.filled--;
+    return record;
+}
+
+static void deliver(csv_file *file, csv_record record, int64_t lines)
+{
+    record.line = file->line;
     file->line += lines;
     file->empty_rows += lines && !record.filled;
-    file->chars.bytes = file->cells.bytes = 0;
+    file->draft.chars.bytes = file->draft.cells.bytes = 0;
     file->stopped = record.filled && !file->visit(file->user, &record);
 }
 
@@ -131,10 +150,12 @@ static void take_cell(void *content, size_t length, void *user)
 {
     csv_file *file = user;
     const csv_cell given = trimmed(content, length);
-    char *to = make_room(file, &file->chars, given.length + 1);
-    csv_cell *cell = make_room(file, &file->cells, sizeof *cell);
-    if (!to || !cell)
+    char *to = make_room(&file->draft.chars, given.length + 1);
+    csv_cell *cell = make_room(&file->draft.cells, sizeof *cell);
+    if (!to || !cell) {
+        file->stopped = !FAIL_MEMORY(file->error);
         return;
+    }
     if (given.length)
         memcpy(to, given.chars, given.length);
     to[given.length] = '\0';
@@ -146,16 +167,16 @@ static void take_record(int ending, void *user)
     csv_file *file = user;
     if (file->stopped)
         return;
-    csv_cell *cells = (csv_cell *)(void *)file->cells.data;
-    const int count = (int)(file->cells.bytes / sizeof *cells);
-    const char *at = file->chars.data;
+    csv_cell *cells = (csv_cell *)(void *)file->draft.cells.data;
+    const int count = (int)(file->draft.cells.bytes / sizeof *cells);
+    const char *at = file->draft.chars.data;
     for (int i = 0; i < count; at += cells[i++].length + 1)
         cells[i].chars = at;
     const bool second_half = !count && ending == '\n' && file->after_return;
     file->after_return = ending == '\r';
     file->at_start = ending == '\n';
-    deliver(file, cells, count,
-            !second_half + count_line_ends(file->chars.data, file->chars.bytes));
+    deliver(file, record_of(cells, count),
+            !second_half + count_line_ends(file->draft.chars.data, file->draft.chars.bytes));
 }
 
 /* False if the cell's quotes are anything but a pair around it. */
@@ -168,18 +189,16 @@ static bool unquote(csv_cell *cell)
 
 /* libcsv goes byte by byte, which is most of the time for a large file. So a line whose cells are
  * simply what lies between the separators is cut up here. False leaves it to libcsv. */
-static bool take_plain_line(csv_file *file, const char *line, size_t length)
+static bool split_plain_line(csv_draft *draft, char separator, const char *line, size_t length,
+                             csv_record *record)
 {
     length -= length && line[length - 1] == '\r';
-    if (memchr(line, '\r', length))
+    char *chars = make_room(&draft->chars, length + 1);
+    csv_cell *cells = make_room(&draft->cells, (length + 1) * sizeof *cells);
+    draft->chars.bytes = draft->cells.bytes = 0;
+    if (!chars || !cells || memchr(line, '\r', length))
         return false;
-    char *chars = make_room(file, &file->chars, length + 1);
-    csv_cell *cells = make_room(file, &file->cells, (length + 1) * sizeof *cells);
-    file->chars.bytes = file->cells.bytes = 0;
-    if (!chars || !cells)
-        return true;
     const bool quoted = memchr(line, '"', length);
-    const char separator = (char)csv_get_delim(&file->parser);
     int count = 0;
     for (size_t i = 0; i < length; i++) {
         cells[count].length = i;
@@ -195,7 +214,7 @@ static bool take_plain_line(csv_file *file, const char *line, size_t length)
         chars[cells[i].chars - chars + (ptrdiff_t)cells[i].length] = '\0';
         start = end + 1;
     }
-    deliver(file, cells, count, 1);
+    *record = record_of(cells, count);
     return true;
 }
 
@@ -205,11 +224,12 @@ static void begin_scan(csv_file *file, char separator, int options, csv_visitor 
     csv_init(&file->parser, (unsigned char)(CSV_REPALL_NL | options));
     csv_set_delim(&file->parser, (unsigned char)separator);
     csv_set_blk_size(&file->parser, CELL_GROWTH);
-    file->chars.bytes = file->cells.bytes = 0;
+    file->draft.chars.bytes = file->draft.cells.bytes = 0;
     file->line = 1;
     file->empty_rows = 0;
     file->after_return = file->stopped = false;
     file->at_start = true;
+    file->separator = separator;
     file->visit = visit;
     file->user = user;
 }
@@ -231,22 +251,95 @@ static bool parse(csv_file *file, const char *chars, size_t bytes)
                    ? fail_line(file, "a quote is out of place; put the whole cell in quotes, "
                                      "and double those inside it")
                    : FAIL_MEMORY(file->error);
-    return max64((int64_t)file->chars.bytes, (int64_t)csv_get_buffer_size(&file->parser)) <=
+    return max64((int64_t)file->draft.chars.bytes, (int64_t)csv_get_buffer_size(&file->parser)) <=
                LONGEST_RECORD ||
            fail_line(file, "the row is over 4 MiB long, or a quote is never closed");
 }
 
+/* Gives the end of the line, or of as much of it as is taken at once. */
+static const char *next_piece(const csv_file *file, const char *at)
+{
+    const size_t most =
+        (size_t)min64(LONGEST_PLAIN_LINE, file->block.data + file->block.bytes - at);
+    const char *feed = memchr(at, '\n', most);
+    return feed ? feed + 1 : at + most;
+}
+
+typedef struct converted_line {
+    const char *start, *end;
+    double numbers[];
+} converted_line;
+
+static size_t converted_bytes(const csv_file *file)
+{
+    return sizeof(converted_line) + (size_t)file->shortcut.width * sizeof(double);
+}
+
+static const char *share_start(const csv_file *file, int index)
+{
+    return file->block.data + file->block.bytes * (size_t)index / (size_t)file->share_count;
+}
+
+/* Each line is taken for a whole record. Where that is wrong, its numbers are never asked for. */
+static void convert_share(void *user, int index)
+{
+    csv_file *file = user;
+    csv_share share = file->shares[index]; /* a copy, out of the other threads' cache lines */
+    share.converted.bytes = 0;
+    for (const char *at = share_start(file, index), *next; at < share_start(file, index + 1);
+         at = next) {
+        next = next_piece(file, at);
+        csv_record record;
+        if (next[-1] != '\n' ||
+            !split_plain_line(&share.draft, file->separator, at, (size_t)(next - 1 - at), &record))
+            continue;
+        converted_line *line = buffer_extend(&share.converted, converted_bytes(file), NULL);
+        if (!line)
+            break;
+        line->start = at;
+        line->end = next;
+        if (!record.filled || !file->shortcut.convert(file->user, &record, line->numbers))
+            share.converted.bytes -= converted_bytes(file);
+    }
+    file->shares[index] = share;
+}
+
+/* Reads on from `at` to `goal` or a little past it. Gives that place, or NULL. */
+static const char *scan_up_to(csv_file *file, const char *at, const char *goal)
+{
+    for (const char *next; at && at < goal; at = next) {
+        next = next_piece(file, at);
+        csv_record record;
+        if (file->at_start && next[-1] == '\n' &&
+            split_plain_line(&file->draft, file->separator, at, (size_t)(next - 1 - at), &record))
+            deliver(file, record, 1);
+        else if (!parse(file, at, (size_t)(next - at)))
+            return NULL;
+        if (file->stopped)
+            return NULL;
+    }
+    return at;
+}
+
+static const char *scan_share(csv_file *file, const buffer *converted, const char *at)
+{
+    for (size_t offset = 0; at && offset < converted->bytes; offset += converted_bytes(file)) {
+        const converted_line *line = (const void *)(converted->data + offset);
+        at = scan_up_to(file, at, line->start);
+        if (at == line->start && file->at_start)
+            at = file->shortcut.accept(file->user, line->numbers, file->line++) ? line->end : NULL;
+    }
+    return at;
+}
+
 static bool scan_block(csv_file *file)
 {
-    const char *const end = file->block.data + file->block.bytes;
-    for (const char *at = file->block.data, *next; at < end; at = next) {
-        const size_t most = (size_t)min64(LONGEST_PLAIN_LINE, end - at);
-        const char *feed = memchr(at, '\n', most);
-        next = feed ? feed + 1 : at + most;
-        const bool plain = feed && file->at_start && take_plain_line(file, at, (size_t)(feed - at));
-        if (plain ? file->stopped : !parse(file, at, (size_t)(next - at)))
-            return false;
-    }
+    const char *at = file->block.data;
+    workers_run(file->share_count, convert_share, file);
+    for (int i = 0; i < file->share_count; i++)
+        at = scan_share(file, &file->shares[i].converted, at);
+    if (!scan_up_to(file, at, file->block.data + file->block.bytes))
+        return false;
     return !file->ended || (!csv_fini(&file->parser, take_cell, take_record, file)
                                 ? !file->stopped
                                 : fail_line(file, "a quote is never closed"));
@@ -258,15 +351,18 @@ void csv_scan_head(csv_file *file, char separator, csv_visitor *visit, void *use
     scan_block(file);
 }
 
-bool csv_scan(csv_file *file, char separator, csv_visitor *visit, void *user)
+bool csv_scan(csv_file *file, char separator, csv_visitor *visit, csv_shortcut shortcut, void *user)
 {
     begin_scan(file, separator, CSV_STRICT | CSV_STRICT_FINI, visit, user);
+    file->shortcut = shortcut;
     while (scan_block(file)) {
         if (file->ended)
             return true;
-        file->block.bytes = 0;
-        if (!extend_block(file))
-            return false;
+        file->share_count = workers_available();
+        for (file->block.bytes = 0;
+             !file->ended && file->block.bytes < (size_t)file->share_count * SHARE_BYTES;)
+            if (!extend_block(file))
+                return false;
     }
     return false;
 }

@@ -3,6 +3,7 @@
 #define IO_CSV_H
 
 #include "io/file.h"
+#include "io/workers.h"
 
 #include <csv.h>
 #include <iconv.h>
@@ -26,6 +27,27 @@ typedef struct csv_record {
 /* The record lives for the call. Returning false ends the scan. */
 typedef bool csv_visitor(void *user, const csv_record *record);
 
+/* How the rows of a large file are read on all cores. Most hold nothing that is new to the reader,
+ * and can be turned into numbers apart from the others. */
+typedef struct csv_shortcut {
+    int width;
+    /* On any thread, changing nothing. False leaves the record to the visitor. */
+    bool (*convert)(const void *user, const csv_record *record, double *numbers);
+    /* In the file's order, in the visitor's place. */
+    bool (*accept)(void *user, const double *numbers, int64_t line);
+} csv_shortcut;
+
+/* Where a record is put together. */
+typedef struct csv_draft {
+    buffer chars, cells;
+} csv_draft;
+
+/* One thread's part of a block. */
+typedef struct csv_share {
+    csv_draft draft;
+    buffer converted;
+} csv_share;
+
 typedef struct csv_file {
     reader *in;
     const char *encoding;
@@ -35,10 +57,14 @@ typedef struct csv_file {
     bool ended;
 
     struct csv_parser parser;
-    buffer chars, cells;
+    csv_draft draft;
+    csv_share shares[MOST_WORKERS];
+    int share_count; /* 0 while the shortcut is not in use */
+    csv_shortcut shortcut;
     int64_t line, empty_rows;
     bool at_start; /* of a line and a record */
     bool after_return, stopped;
+    char separator;
     csv_visitor *visit;
     void *user;
     graft_error *error;
@@ -51,7 +77,8 @@ void csv_close(csv_file *file);
 /* Visits the records of the head, forgiving wrong quotes. It may be repeated. */
 void csv_scan_head(csv_file *file, char separator, csv_visitor *visit, void *user);
 /* Visits every record, once. False if the visitor stopped it or the file is bad. */
-bool csv_scan(csv_file *file, char separator, csv_visitor *visit, void *user);
+bool csv_scan(csv_file *file, char separator, csv_visitor *visit, csv_shortcut shortcut,
+              void *user);
 
 bool encoding_check(const char *encoding, graft_error *error);
 

@@ -12,6 +12,7 @@ core_sources += files(
   'resize.c',
   'safetensors.c',
   'tensor.c',
+  'workers.c',
 )
 core_dependencies += [
   cc.find_library('csv', has_headers: 'csv.h'),
@@ -20,4 +21,5 @@ core_dependencies += [
   dependency('libpng', include_type: 'system'),
   dependency('minizip', include_type: 'system'),
   dependency('zlib'),
+  threads,
 ]

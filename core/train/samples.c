@@ -40,7 +40,7 @@ static phrase number_key(double number)
 static int translate_number(const translation *map, double number)
 {
     int found = vocabulary_find(&map->numbers, number_key(number).chars);
-    return found < 0 ? UNKNOWN : map->number_codes.items[found];
+    return found < 0 || !map->number_codes.items ? UNKNOWN : map->number_codes.items[found];
 }
 
 static translation translation_create(arena *memory, const graft_column *from,

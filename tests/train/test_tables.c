@@ -103,8 +103,8 @@ static void bad_tables_name_the_line_and_the_cause(void **state)
         {"a;b\n1.5;1\n2,5;1\n", "t.csv:3: column \"a\": \"2,5\" has another decimal mark"},
         {"a,b\n1,x\n2,\"y\n3,z\n", "t.csv:3: a quote is never closed"},
         {"a,b\n1,\"x\n2,\"y\n", "t.csv:2: a quote is out of place"},
-        {"a,b\n1,caf\xe9\n",
-         "t.csv:2: this is not UTF-8 text; if it is a table, name its encoding, as in --encoding"},
+        {"a,b\n1,caf\xe9\n", "t.csv:2: this is not UTF-8 text, or holds a zero byte; if it is a "
+                             "table, name its encoding, as in --encoding"},
         {"a,a\n1,2\n", "t.csv:1: two columns are named \"a\""},
         {"a,b\n", "no rows below the header on line 1"},
         {"\n \n", "the file is empty"},
@@ -184,6 +184,40 @@ static void numbers_are_read_as_the_c_library_reads_them(void **state)
     graft_data_free(data);
 }
 
+/* A word that needs quotes sends its line through libcsv, and the others take the short ways.
+ * One holds lines that look like rows, which a thread that starts among them must not add. */
+static void random_tables_keep_their_cells_and_lines(void **state)
+{
+    static const char *const words[] = {"\"a \"\"b\"\"\"", "\"c,;\td\"", "\"e\n1,h\n1;h\n1\th\nf\"",
+                                        "\"g\"", "h"};
+    static const char *const endings[] = {"\n", "\r\n", "\r"};
+    enum { ROWS = 40000 };
+    unsigned short seed[3] = {1};
+    float *expected = ARENA_NEW(&test_memory, float, 2 * ROWS);
+    for (int form = 0; form < 9; form++) {
+        const char separator = ",;\t"[form % 3];
+        const char *ending = endings[form / 3];
+        text content = {&test_memory};
+        int line = 2;
+        text_add(&content, "number%cword%s", separator, ending);
+        for (size_t row = 0; row < ROWS; row++) {
+            const long word = nrand48(seed) % 5;
+            const long blanks = nrand48(seed) % 8;
+            expected[2 * row] = (float)(nrand48(seed) % 100000);
+            expected[2 * row + 1] = (float)word;
+            text_add(&content, "%*d%c%s%s%s", 6 + (int)blanks, (int)expected[2 * row], separator,
+                     words[word], ending, blanks ? "" : ending);
+            line += 1 + 4 * (word == 2) + !blanks;
+        }
+        graft_data *data = load(content.chars, (graft_data_params){0});
+        assert_done(data);
+        expect_values(graft_data_inputs(data), ROWS, 2, expected, FORMAT("form %d", form));
+        graft_data_free(data);
+        assert_refused(load(FORMAT("%s1", content.chars), (graft_data_params){0}),
+                       FORMAT("t.csv:%d: this row has 1 cell", line));
+    }
+}
+
 static void integer_columns_are_exact(void **state)
 {
     write_text("s.csv", "note;W;x\nfirst;4294967295;16777217\n\nsecond;0;3\n");
@@ -223,5 +257,6 @@ static void the_summary_counts_what_was_changed(void **state)
 RUN_TESTS(TEST(every_saved_form_reads_the_same), TEST(headers_are_told_from_rows),
           TEST(bad_tables_name_the_line_and_the_cause), TEST(limits_are_refused),
           TEST(encodings_gzip_and_pipes_change_nothing),
-          TEST(numbers_are_read_as_the_c_library_reads_them), TEST(integer_columns_are_exact),
+          TEST(numbers_are_read_as_the_c_library_reads_them),
+          TEST(random_tables_keep_their_cells_and_lines), TEST(integer_columns_are_exact),
           TEST(the_summary_counts_what_was_changed))
