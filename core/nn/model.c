@@ -84,6 +84,7 @@ model_state *state_create(const graft_model *model, graft_shape input, graft_err
     dry_run run = {state, graft_graph_create(error), error};
     if (state) {
         state->calls = model->calls;
+        state->graph = model->graph;
         state->info = (graft_model_info){.layers = model->layers, .input = input};
     }
     bool done = state && run.graph && arena_guard(&state->memory, size_layers, &run, error);

@@ -9,6 +9,7 @@
 typedef struct model_state {
     arena memory;
     const call *calls;
+    const char *graph;
     graft_model_info info;
     const loss_kind *loss;
     parameter_list parameters;
@@ -19,6 +20,7 @@ typedef struct model_state {
 struct graft_model {
     arena memory;
     const char *layers;
+    const char *graph; /* of an imported model: ONNX without the weights, in base64 */
     const call *calls;
     model_state *state; /* NULL until it is trained or loaded */
     void *resident;     /* what prediction keeps on a device, and how to free it */
@@ -46,6 +48,11 @@ void model_adopt(graft_model *model, model_state *state);
 /* `run` and the `extra` tensors are a checkpoint's; otherwise NULL. */
 bool state_save(const model_state *state, const json_t *run, const named_tensor *extra,
                 size_t extra_count, const char *path, graft_error *error);
+/* The JSON document in a model's metadata, under this key. NULL if memory runs out. */
+#define METADATA_KEY "graft"
+json_t *state_describe(const model_state *state);
+/* Takes the loss, the classes and the preprocessing from such a document. */
+bool state_interpret(model_state *state, json_t *description, graft_error *error);
 graft_model *model_read(const safetensors *file, graft_error *error);
 
 /* The arrays that follow the parameters': the scalings' vectors, each NULL unless it has several.

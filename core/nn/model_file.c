@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 enum { FORMAT_VERSION = 1 };
-#define METADATA_KEY "graft"
 
 static const char *find_stranger(const model_state *state, const safetensors *file)
 {
@@ -72,7 +71,14 @@ static bool read_meaning(void *context)
         !preprocessing_from_json(&state->memory, run->description, &state->info))
         return fail_damaged(run->error);
     state_settle(state, loss, labels);
+    state->undecided = json_is_true(json_object_get(run->description, "undecided"));
     return preprocessing_fits(&state->info) || fail_damaged(run->error);
+}
+
+bool state_interpret(model_state *state, json_t *description, graft_error *error)
+{
+    return arena_guard(&state->memory, read_meaning, &(completion){state, description, error},
+                       error);
 }
 
 static bool read_description(json_t *description, graft_model **model, graft_error *error)
@@ -92,8 +98,7 @@ static bool read_description(json_t *description, graft_model **model, graft_err
     if (!state)
         return false;
     model_adopt(*model, state);
-    return arena_guard(&state->memory, read_meaning, &(completion){state, description, error},
-                       error);
+    return state_interpret(state, description, error);
 }
 
 graft_model *model_read(const safetensors *file, graft_error *error)
@@ -133,14 +138,25 @@ static bool add_document(json_t *metadata, const char *key, const json_t *docume
     return added;
 }
 
-static json_t *make_metadata(const graft_model_info *info, const json_t *run)
+json_t *state_describe(const model_state *state)
 {
-    json_t *description = json_pack("{s:i, s:s, s:o, s:s, s:I}", "version", FORMAT_VERSION,
-                                    "layers", info->layers, "input", shape_to_json(info->input),
-                                    "loss", info->loss, "labels", (json_int_t)info->labels);
+    const graft_model_info *info = &state->info;
+    json_t *description =
+        json_pack("{s:i, s:s, s:o, s:s, s:I, s:o*}", "version", FORMAT_VERSION,
+                  state->graph ? "onnx" : "layers", state->graph ? state->graph : info->layers,
+                  "input", shape_to_json(info->input), "loss", info->loss, "labels",
+                  (json_int_t)info->labels, "undecided", state->undecided ? json_true() : NULL);
+    if (preprocessing_to_json(info, description))
+        return description;
+    json_decref(description);
+    return NULL;
+}
+
+static json_t *make_metadata(const model_state *state, const json_t *run)
+{
+    json_t *description = state_describe(state);
     json_t *metadata = json_pack("{s:s}", "format", "pt");
-    bool whole = preprocessing_to_json(info, description) &&
-                 add_document(metadata, METADATA_KEY, description) &&
+    bool whole = description && add_document(metadata, METADATA_KEY, description) &&
                  (!run || add_document(metadata, RUN_KEY, run));
     json_decref(description);
     if (whole)
@@ -157,7 +173,7 @@ bool state_save(const model_state *state, const json_t *run, const named_tensor 
     named_tensor *tensors = allocate(count, sizeof *tensors, NULL);
     for (size_t i = 0; tensors && i < count; i++)
         tensors[i] = i < own ? state->parameters.items[i].host : extra[i - own];
-    json_t *metadata = make_metadata(&state->info, run);
+    json_t *metadata = make_metadata(state, run);
     bool done = !tensors || !metadata ? FAIL_MEMORY(error)
                 : !run && path_ends_with(path, ".npz")
                     ? npz_save(path, tensors, count, error)
