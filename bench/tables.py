@@ -15,7 +15,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-ROUNDS = 5
+ROUNDS = 7
+READERS = ("graft", "pandas")
 BLOCK_ROWS = 20000  # a file repeats this many, which is too long for a CPU to learn its branches
 KINDS = {
     "short": "20 columns of six digits",
@@ -82,11 +83,18 @@ def read_once(reader: str, path: str, build: Path) -> None:
     print(json.dumps([time.perf_counter() - start, peak_megabytes() - before]))
 
 
-def measure(reader: str, path: Path, build: Path) -> str:
-    command = [sys.executable, __file__, "--build", str(build), "--read", reader, str(path)]
-    runs = [json.loads(subprocess.check_output(command)) for _ in range(ROUNDS)]
-    seconds, memory = (statistics.median(column) for column in zip(*runs, strict=True))
-    return f"{seconds:.3f} s, {memory:.0f} MB"
+def measure(path: Path, build: Path) -> list[str]:
+    """The readers take turns, so that a busy spell of the machine slows both."""
+    command = [sys.executable, __file__, "--build", str(build), "--read"]
+    rounds = [
+        [json.loads(subprocess.check_output([*command, name, str(path)])) for name in READERS]
+        for _ in range(ROUNDS)
+    ]
+    cells = []
+    for runs in zip(*rounds, strict=True):
+        seconds, memory = (statistics.median(column) for column in zip(*runs, strict=True))
+        cells.append(f"{seconds:.3f} s, {memory:.0f} MB")
+    return cells
 
 
 def main() -> None:
@@ -105,7 +113,7 @@ def main() -> None:
         for kind in given.kinds:
             for megabytes in given.megabytes:
                 write_table(path, kind, megabytes * 10**6)
-                cells = " | ".join(measure(name, path, given.build) for name in ("graft", "pandas"))
+                cells = " | ".join(measure(path, given.build))
                 print(f"| {KINDS[kind]} | {megabytes} MB | {cells} |", flush=True)
 
 

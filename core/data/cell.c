@@ -13,7 +13,7 @@ static bool is_digit(char letter)
     return letter >= '0' && letter <= '9';
 }
 
-static cell_kind classify(csv_cell cell)
+static __attribute__((noinline)) cell_kind classify(csv_cell cell)
 {
     static const char *const missing[] = {"",    "NA",   "N/A",  "n/a",  "NaN",  "nan",
                                           "NAN", "NULL", "null", "#N/A", "<NA>", "?"};
@@ -47,30 +47,40 @@ typedef struct decimal {
     int dropped; /* digits that did not fit */
 } decimal;
 
-/* Takes up to eight digits at once, joining pairs, then fours, then all, so that the length of a
- * number costs no wrongly guessed branch. Gives where the digits end. */
 static inline const char *add_digits(const char *at, decimal *number)
+{
+    for (; is_digit(*at); at++) {
+        if (number->digits < DIGITS_FULL / 10)
+            number->digits = number->digits * 10 + (uint64_t)(*at - '0');
+        else
+            number->dropped++;
+    }
+    return at;
+}
+
+/* The same, but up to eight at once, joining pairs, then fours, then all. So the length of a
+ * fraction costs no wrongly guessed branch. */
+static inline const char *add_many_digits(const char *at, decimal *number)
 {
     static const uint32_t powers[] = {1,      10,      100,      1000,     10000,
                                       100000, 1000000, 10000000, 100000000};
     const uint64_t each = 0x0101010101010101;
-    for (int count = 8; count == 8; at += count) {
+    while (number->digits < DIGITS_FULL / powers[8]) {
         uint64_t word;
         memcpy(&word, at, sizeof word);
         word ^= '0' * each;
         const uint64_t others = ((word + 0x76 * each) | word) & 0x80 * each;
-        count = others ? __builtin_ctzll(others) / 8 : 8;
-        int kept = count;
-        while (kept && number->digits >= DIGITS_FULL / powers[8] &&
-               number->digits >= DIGITS_FULL / powers[kept])
-            kept--;
-        word = word << (32 - 4 * kept) << (32 - 4 * kept);
-        word = (word * 10 + (word >> 8)) & 0x00ff00ff00ff00ff;
-        word = (word * 100 + (word >> 16)) & 0x0000ffff0000ffff;
-        number->digits = number->digits * powers[kept] + (uint32_t)(word * 10000 + (word >> 32));
-        number->dropped += count - kept;
+        const int count = others ? __builtin_ctzll(others) / 8 : 8;
+        word = word << (32 - 4 * count) << (32 - 4 * count);
+        word = (word * (10 << 8 | 1) >> 8) & 0x00ff00ff00ff00ff;
+        word = (word * (100 << 16 | 1) >> 16) & 0x0000ffff0000ffff;
+        number->digits =
+            number->digits * powers[count] + (word * ((uint64_t)10000 << 32 | 1) >> 32);
+        at += count;
+        if (others)
+            return at;
     }
-    return at;
+    return add_digits(at, number);
 }
 
 /* Gives where it ends, or `at` if it is malformed. */
@@ -95,7 +105,7 @@ cell_value cell_read(csv_cell cell)
     const char *at = mark;
     const bool marked = *mark == '.' || *mark == ',';
     if (marked)
-        at = add_digits(mark + 1, &number);
+        at = add_many_digits(mark + 1, &number);
     const int places = (int)(at - mark) - marked;
     const bool has_digits = mark > first || places;
     const bool grouped = places == 3 && !*at && mark > first && mark - first <= 3 && *first != '0';

@@ -200,19 +200,16 @@ static bool split_plain_line(csv_draft *draft, char separator, const char *line,
         return false;
     const bool quoted = memchr(line, '"', length);
     int count = 0;
-    for (size_t i = 0; i < length; i++) {
-        cells[count].length = i;
-        count += line[i] == separator;
-    }
-    cells[count++].length = length;
     memcpy(chars, line, length);
-    for (size_t i = 0, start = 0; i < (size_t)count; i++) {
-        const size_t end = cells[i].length;
-        cells[i] = trimmed(chars + start, end - start);
-        if (quoted && !unquote(&cells[i]))
+    for (const char *at = line, *end; at <= line + length; at = end + 1) {
+        end = memchr(at, separator, (size_t)(line + length - at));
+        end = end ? end : line + length;
+        csv_cell cell = trimmed(at, (size_t)(end - at));
+        if (quoted && !unquote(&cell))
             return false;
-        chars[cells[i].chars - chars + (ptrdiff_t)cells[i].length] = '\0';
-        start = end + 1;
+        char *copy = chars + (cell.chars - line);
+        copy[cell.length] = '\0';
+        cells[count++] = (csv_cell){copy, cell.length};
     }
     *record = record_of(cells, count);
     return true;
