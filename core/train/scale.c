@@ -48,24 +48,39 @@ static graft_scaling uniform(arena *memory, size_t count, double offset, double 
     return (graft_scaling){count, 0, numbers, numbers + count};
 }
 
-/* Adds up (x - centre) ^ power for each place along an axis that is `run` values deep. */
-static void add_powers(const graft_tensor *values, selection rows, int64_t places, int64_t run,
-                       const double *centres, bool squared, double *sums)
+/* Adds up x - centre, or its square, for each value of a sample. */
+static void add_distances(const graft_tensor *values, selection rows, const double *centres,
+                          bool squared, double *restrict sums)
 {
-    const int64_t width = values->shape.sizes[1];
+    const graft_tensor all = *values;
+    const int64_t width = all.shape.sizes[1];
     for (int64_t row = 0; row < rows.count; row++) {
-        int64_t at = selected(rows, row) * width;
-        for (const int64_t end = at + width; at < end;) {
-            for (int64_t place = 0; place < places; place++) {
-                double sum = 0;
-                for (int64_t i = 0; i < run; i++) {
-                    double distance = tensor_at(values, at++) - centres[place];
-                    sum += squared ? distance * distance : distance;
-                }
-                sums[place] += sum;
-            }
+        const int64_t start = selected(rows, row) * width;
+        const float *floats = all.type == GRAFT_FLOAT32 ? (const float *)all.values + start : NULL;
+        for (int64_t i = 0; i < width; i++) {
+            const double distance =
+                (floats ? (double)floats[i] : tensor_at(&all, start + i)) - centres[i];
+            sums[i] += squared ? distance * distance : distance;
         }
     }
+}
+
+/* The mean of the same for each of `places` along an axis whose step is `run` values. */
+static double *mean_distances(arena *memory, const graft_tensor *values, selection rows,
+                              int64_t places, int64_t run, const double *means)
+{
+    const int64_t width = values->shape.sizes[1];
+    double *centres = ARENA_NEW(memory, double, width);
+    double *sums = ARENA_NEW(memory, double, width);
+    double *result = ARENA_NEW(memory, double, places);
+    for (int64_t i = 0; means && i < width; i++)
+        centres[i] = means[i / run % places];
+    add_distances(values, rows, centres, means, sums);
+    for (int64_t i = 0; i < width; i++)
+        result[i / run % places] += sums[i];
+    for (int64_t i = 0; i < places; i++)
+        result[i] /= (double)rows.count * (double)width / (double)places;
+    return result;
 }
 
 /* The mean and the standard deviation. What never varies is only shifted. */
@@ -76,15 +91,10 @@ static graft_scaling standard(arena *memory, const graft_tensor *values, selecti
     int64_t run = 1;
     for (int later = axis + 1; later < sample.rank; later++)
         run *= sample.sizes[later];
-    const double count = (double)rows.count * (double)graft_shape_count(&sample) / (double)places;
-    double *means = ARENA_NEW(memory, double, places);
-    double *deviations = ARENA_NEW(memory, double, places);
-    add_powers(values, rows, places, run, deviations, false, means);
-    for (int64_t i = 0; i < places; i++)
-        means[i] /= count;
-    add_powers(values, rows, places, run, means, true, deviations);
+    double *means = mean_distances(memory, values, rows, places, run, NULL);
+    double *deviations = mean_distances(memory, values, rows, places, run, means);
     for (int64_t i = 0; i < places; i++) {
-        deviations[i] = sqrt(deviations[i] / count);
+        deviations[i] = sqrt(deviations[i]);
         if (!isnormal((float)deviations[i]) || deviations[i] < fabs(means[i]) * 0x1p-24)
             deviations[i] = 1;
     }
