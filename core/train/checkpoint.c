@@ -121,8 +121,10 @@ static bool check_run(trainer *run, const graft_model *model, graft_error *error
         return FAIL(error, GRAFT_UNSUPPORTED,
                     "its run's format version is %lld and this Graft reads %d", version,
                     RUN_VERSION);
-    if (!same_text(model->layers, resumed->model->layers))
-        return FAIL(error, GRAFT_INVALID, "its run had other layers: %s", resumed->model->layers);
+    const graft_model *saved = resumed->model;
+    if (!same_text(model->graph ? model->graph : model->layers,
+                   saved->graph ? saved->graph : saved->layers))
+        return FAIL(error, GRAFT_INVALID, "its run had other layers: %s", saved->layers);
     return settings_inherit(&run->params, json_object_get(resumed->run, "keys"), error);
 }
 
