@@ -103,8 +103,9 @@ static bool looks_like_title(const head *top, const csv_record *row)
         first = row->cells[i].length ? i : first;
         present += row->cells[i].length > 0;
     }
-    const bool wordy = cell_read(row->cells[first]).kind == CELL_WORD;
-    return wordy && (row->filled < top->filled || (top->filled > 2 && present * 2 <= top->filled));
+    const cell_value start = cell_read(row->cells[first]);
+    return start.kind == CELL_WORD &&
+           (row->filled < top->filled || (top->filled > 2 && present * 2 <= top->filled));
 }
 
 /* With no header below it, only a line that cannot be a row is skipped. One word above pairs of

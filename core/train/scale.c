@@ -56,10 +56,8 @@ static void add_distances(const graft_tensor *values, selection rows, const doub
     const int64_t width = all.shape.sizes[1];
     for (int64_t row = 0; row < rows.count; row++) {
         const int64_t start = selected(rows, row) * width;
-        const float *floats = all.type == GRAFT_FLOAT32 ? (const float *)all.values + start : NULL;
         for (int64_t i = 0; i < width; i++) {
-            const double distance =
-                (floats ? (double)floats[i] : tensor_at(&all, start + i)) - centres[i];
+            const double distance = tensor_at(&all, start + i) - centres[i];
             sums[i] += squared ? distance * distance : distance;
         }
     }
@@ -134,7 +132,7 @@ static graft_scaling scale_inputs(const recipe *given, model_state *state, const
     if (rule.kind == SCALE_RANGE)
         scaling =
             uniform(&state->memory, width > columns->count ? width : 1, rule.offset, rule.range);
-    if (scaling.count && width > columns->count)
+    if (scaling.offsets && scaling.ranges && width > columns->count)
         spare_categories(&scaling, columns);
     return scaling;
 }
