@@ -35,7 +35,7 @@ static json_t *columns_json(const graft_columns *columns, bool filled)
     return list;
 }
 
-static json_t *model_json(const graft_model_info *model)
+static json_t *model_json(const graft_model_info *model, bool has_loss)
 {
     json_t *layers = json_array();
     for (size_t i = 0; i < model->layer_count; i++) {
@@ -45,20 +45,24 @@ static json_t *model_json(const graft_model_info *model)
                                         layer->text, "output", json_shape(layer->output),
                                         "parameters", (json_int_t)layer->parameters));
     }
-    return json_pack("{s:s, s:o, s:o, s:o, s:I, s:o*, s:b, s:o, s:o*, s:o, s:s, s:b, s:o*}",
+    return json_pack("{s:s, s:o, s:o, s:o, s:I, s:o*, s:b, s:o, s:o*, s:o, s:s?, s:b, s:o*}",
                      "layer_list", model->layers, "layers", layers, "input",
                      json_shape(model->input), "output", json_shape(model->output), "parameters",
                      (json_int_t)model->parameters, "columns", columns_json(&model->columns, true),
                      "resizes", model->resizes, "scale", scaling_json(&model->input_scale),
                      "targets", columns_json(&model->targets, false), "target_scale",
-                     scaling_json(&model->target_scale), "loss", model->loss, "classifies",
-                     model->classifies, "classes", json_classes(model));
+                     scaling_json(&model->target_scale), "loss", has_loss ? model->loss : NULL,
+                     "classifies", model->classifies, "classes", json_classes(model));
 }
 
-static void print_row(int width, const char *name, const char *text, graft_shape shape,
+typedef struct widths {
+    int name, layer;
+} widths;
+
+static void print_row(widths width, const char *name, const char *text, graft_shape shape,
                       int64_t parameters)
 {
-    printf("%-8s %-*s  ", name, width, text);
+    printf("%-*s %-*s  ", width.name, name, width.layer, text);
     int used = 0;
     for (int axis = 0; axis < shape.rank; axis++)
         used += printf("%s%" PRId64, axis ? "x" : "", shape.sizes[axis]);
@@ -126,13 +130,21 @@ static void print_preprocessing(const graft_model_info *model)
     }
 }
 
-static void print_model(const graft_model_info *model)
+static void widen(int *width, const char *text)
 {
-    int width = (int)strlen("layer");
-    for (size_t i = 0; i < model->layer_count; i++)
-        if ((int)strlen(model->layer_infos[i].text) > width)
-            width = (int)strlen(model->layer_infos[i].text);
-    printf("%-8s %-*s  %-16s %12s\n", "name", width, "layer", "output", "parameters");
+    if ((int)strlen(text) > *width)
+        *width = (int)strlen(text);
+}
+
+static void print_model(const graft_model_info *model, bool has_loss)
+{
+    widths width = {8, (int)strlen("layer")};
+    for (size_t i = 0; i < model->layer_count; i++) {
+        widen(&width.name, model->layer_infos[i].name);
+        widen(&width.layer, model->layer_infos[i].text);
+    }
+    printf("%-*s %-*s  %-16s %12s\n", width.name, "name", width.layer, "layer", "output",
+           "parameters");
     print_row(width, "", "input", model->input, 0);
     for (size_t i = 0; i < model->layer_count; i++) {
         const graft_layer_info *layer = &model->layer_infos[i];
@@ -140,7 +152,8 @@ static void print_model(const graft_model_info *model)
     }
     printf("\nparameters: %" PRId64 "\n", model->parameters);
     print_preprocessing(model);
-    printf("loss: %s, on %s\n", model->loss, model->classifies ? "classes" : "numbers");
+    if (has_loss)
+        printf("loss: %s, on %s\n", model->loss, model->classifies ? "classes" : "numbers");
     if (model->targets.count) {
         puts("targets:");
         print_columns(&model->targets, &model->target_scale, false);
@@ -153,9 +166,10 @@ static int info(const invocation *given)
     graft_model *model = graft_model_load(given->operands[0], &error);
     if (!model)
         return failure(&error);
-    int status = given->json ? print_json(model_json(graft_model_describe(model))) : 0;
+    const bool has_loss = graft_model_knows_targets(model);
+    int status = given->json ? print_json(model_json(graft_model_describe(model), has_loss)) : 0;
     if (!given->json)
-        print_model(graft_model_describe(model));
+        print_model(graft_model_describe(model), has_loss);
     graft_model_free(model);
     return status;
 }

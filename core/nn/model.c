@@ -45,6 +45,11 @@ const graft_model_info *graft_model_describe(const graft_model *model)
     return model && model->state ? &model->state->info : NULL;
 }
 
+bool graft_model_knows_targets(const graft_model *model)
+{
+    return model && model->state && !model->state->undecided;
+}
+
 const graft_tensor *graft_model_tensor(const graft_model *model, const char *name)
 {
     for (int i = 0; name && model && model->state && i < model->state->parameters.count; i++)

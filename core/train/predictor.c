@@ -7,7 +7,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { LARGEST_BATCH = 256, LARGEST_BATCH_VALUES = 1 << 20 };
+/* A batch shrinks toward the modest size if the device runs out of memory. */
+enum { LARGEST_BATCH = 256, LARGEST_BATCH_VALUES = 1 << 23, MODEST_BATCH_VALUES = 1 << 18 };
 
 /* The arrays that a batch passes through: the first two are written, the rest read. */
 enum { INPUTS, TARGETS, OUTPUTS, PROBABILITIES, LABELS, LOSSES, PORTS };
@@ -21,6 +22,7 @@ typedef struct request {
 struct predictor {
     const model_state *state;
     request wanted;
+    int64_t batch;
     graft_array *ports[PORTS];
     graft_program *program;
     char *padded; /* a whole batch of any port, for the short last one */
@@ -30,7 +32,9 @@ static request make_request(const samples *set)
 {
     int64_t most =
         max64(1, min64(LARGEST_BATCH, LARGEST_BATCH_VALUES / sample_width(&set->inputs)));
-    return (request){(int32_t)min64(set->count, most), {[INPUTS] = set->inputs.type}};
+    /* Even batches waste the least on padding the last. */
+    return (request){(int32_t)divide_up(set->count, divide_up(set->count, most)),
+                     {[INPUTS] = set->inputs.type}};
 }
 
 static request evaluation_request(const model_state *state, const samples *set)
@@ -64,14 +68,14 @@ static bool create_ports(predictor *runner, graft_device *device, graft_error *e
                                    max64(1, info->labels),
                                    1};
     for (int i = 0; i < PORTS; i++) {
-        graft_array_params params = {.shape = GRAFT_SHAPE(runner->wanted.batch, widths[i]),
+        graft_array_params params = {.shape = GRAFT_SHAPE(runner->batch, widths[i]),
                                      .type = runner->wanted.types[i]};
         runner->ports[i] = params.type ? graft_array_create(device, &params, error) : NULL;
         if (params.type && !runner->ports[i])
             return false;
     }
-    runner->padded = allocate((size_t)(runner->wanted.batch * max64(widths[INPUTS], outputs)),
-                              sizeof(float), error);
+    runner->padded =
+        allocate((size_t)(runner->batch * max64(widths[INPUTS], outputs)), sizeof(float), error);
     return runner->padded;
 }
 
@@ -120,13 +124,14 @@ static void build_graph(const predictor *runner, network *net)
                   state_losses(state, pass, graft_input(net->graph, ports[TARGETS])));
 }
 
-static predictor *predictor_create(graft_device *device, const model_state *state,
-                                   graft_array *const *weights, request wanted, graft_error *error)
+static predictor *create_with_batch(graft_device *device, const model_state *state,
+                                    graft_array *const *weights, request wanted, int64_t batch,
+                                    graft_error *error)
 {
     predictor *runner = allocate(1, sizeof *runner, error);
     network net = {.graph = graft_graph_create(error), .arrays = weights};
     if (runner)
-        *runner = (predictor){.state = state, .wanted = wanted};
+        *runner = (predictor){.state = state, .wanted = wanted, .batch = batch};
     if (runner && net.graph && create_ports(runner, device, error)) {
         build_graph(runner, &net);
         runner->program = graft_program_create(device, net.graph, NULL, error);
@@ -135,6 +140,22 @@ static predictor *predictor_create(graft_device *device, const model_state *stat
     if (runner && runner->program)
         return runner;
     predictor_free(runner);
+    return NULL;
+}
+
+static predictor *predictor_create(graft_device *device, const model_state *state,
+                                   graft_array *const *weights, request wanted, graft_error *error)
+{
+    graft_error attempt;
+    for (int64_t batch = wanted.batch;; batch = divide_up(batch, 2)) {
+        predictor *runner = create_with_batch(device, state, weights, wanted, batch, &attempt);
+        if (runner)
+            return runner;
+        if (attempt.status != GRAFT_OUT_OF_MEMORY || batch == 1 ||
+            batch * graft_shape_count(&state->info.input) <= MODEST_BATCH_VALUES)
+            break;
+    }
+    error_set(error, attempt.status, "%s", attempt.message);
     return NULL;
 }
 
@@ -151,8 +172,8 @@ static bool copy_port(predictor *runner, int port, char *host, int64_t first, in
     graft_array *array = runner->ports[port];
     if (!array || !host)
         return true;
-    size_t row = array->bytes / (size_t)runner->wanted.batch;
-    bool whole = count == runner->wanted.batch;
+    size_t row = array->bytes / (size_t)runner->batch;
+    bool whole = count == runner->batch;
     host += (size_t)first * row;
     if (port <= TARGETS) {
         if (!whole)
@@ -170,8 +191,8 @@ static bool predictor_run(predictor *runner, const samples *set, void **host, gr
 {
     host[INPUTS] = (void *)set->inputs.values;
     host[TARGETS] = (void *)set->targets.values;
-    for (int64_t first = 0; first < set->count; first += runner->wanted.batch) {
-        int64_t count = min64(runner->wanted.batch, set->count - first);
+    for (int64_t first = 0; first < set->count; first += runner->batch) {
+        int64_t count = min64(runner->batch, set->count - first);
         for (int port = 0; port < PORTS; port++)
             if ((port == OUTPUTS && !graft_program_run(runner->program, 1, error)) ||
                 !copy_port(runner, port, host[port], first, count, error))

@@ -82,6 +82,9 @@ GRAFT_API bool graft_predict(graft_device *device, graft_model *model, const gra
 GRAFT_API bool graft_model_infer_targets(graft_model *model, const graft_data *data,
                                          graft_error *error);
 
+/* False until then: its info's `loss` is a stand-in. */
+GRAFT_API bool graft_model_knows_targets(const graft_model *model);
+
 typedef struct graft_evaluation {
     double loss;     /* in the targets' units */
     double accuracy; /* NaN unless the model classifies */
