@@ -62,12 +62,6 @@ static inline const graft_node *holder_of(const compiler *work, const graft_node
     return same_as(work, view_source(node));
 }
 
-/* An identity's later inputs exist only for its gradient. */
-static inline int operand_count(const graft_node *node)
-{
-    return node->kind->role == NODE_IDENTITY ? 1 : node->input_count;
-}
-
 /* Whether an operand must be in memory, rather than computed on the spot. */
 bool operand_needs_memory(const graft_node *node, int input);
 /* The view through which `node` reads its holder. False if the holder's layout forbids it. */

@@ -285,6 +285,13 @@ graft_node *node_copy(graft_node *x)
     return node_with_rule(&kind, x, NULL);
 }
 
+const node_kind not_negative_kind = {"not_negative", NODE_IDENTITY, pass_through, NULL};
+
+graft_node *node_not_negative(graft_node *x)
+{
+    return node_with_rule(&not_negative_kind, x, NULL);
+}
+
 graft_node *graft_stop_gradient(graft_node *x)
 {
     static const node_kind kind = {"stop_gradient", NODE_IDENTITY, NULL, NULL};

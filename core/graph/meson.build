@@ -6,6 +6,7 @@ core_sources += files(
   'gradient.c',
   'graph.c',
   'reduce.c',
+  'repeat.c',
   'scan.c',
   'view.c',
   'window.c',

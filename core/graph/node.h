@@ -81,7 +81,14 @@ struct graft_graph {
     int loop_count;
 };
 
-extern const node_kind assign_kind, broadcast_kind, relu_kind;
+extern const node_kind assign_kind, broadcast_kind, reshape_kind, transpose_kind, relu_kind,
+    not_negative_kind;
+
+/* An identity's later inputs exist only for its gradient. */
+static inline int operand_count(const graft_node *node)
+{
+    return node->kind->role == NODE_IDENTITY ? 1 : node->input_count;
+}
 
 /* Returns the equal node if the graph has one, else a copy of the draft. The graph is that of the
  * inputs unless the draft names it. */
@@ -97,6 +104,8 @@ graft_node *node_filled(graft_graph *graph, graft_type type, graft_shape shape, 
 /* A constant of the same type and shape. */
 graft_node *node_like(const graft_node *node, double value);
 graft_node *node_copy(graft_node *x);
+/* x, with the promise that none of it is negative. */
+graft_node *node_not_negative(graft_node *x);
 /* x, with the gradient rule of `kind`, which sees `source` as input 1. */
 graft_node *node_with_rule(const node_kind *kind, graft_node *x, graft_node *source);
 

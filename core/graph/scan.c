@@ -90,6 +90,8 @@ graft_node *loop_history(const graph_loop *loop, graft_node *node)
     graft_shape shape = shape_prepend(loop->length, node->shape);
     if (!node->loop)
         return graft_broadcast(node, shape);
+    if (node->kind == &reshape_kind && node->inputs[0]->shape.rank < GRAFT_MAX_RANK)
+        return graft_reshape(loop_history(loop, node->inputs[0]), shape);
     return cross(&history_kind, loop, node_with_rule(&record_kind, node, NULL), shape);
 }
 

@@ -48,7 +48,7 @@ static graft_node *reshape_gradient(graft_node *node, int input, graft_node *ups
     return graft_reshape(upstream, node->inputs[input]->shape);
 }
 
-static const node_kind reshape_kind = {"reshape", NODE_VIEW, reshape_gradient, reshape_view};
+const node_kind reshape_kind = {"reshape", NODE_VIEW, reshape_gradient, reshape_view};
 
 graft_node *graft_reshape(graft_node *x, graft_shape shape)
 {
@@ -88,21 +88,22 @@ static graft_node *transpose_gradient(graft_node *node, int input, graft_node *u
     return graft_transpose(upstream, a, b);
 }
 
+const node_kind transpose_kind = {"transpose", NODE_VIEW, transpose_gradient, transpose_view};
+
 graft_node *graft_transpose(graft_node *x, int axis_a, int axis_b)
 {
-    static const node_kind kind = {"transpose", NODE_VIEW, transpose_gradient, transpose_view};
-    if (!x || !node_axis(x, kind.name, &axis_a) || !node_axis(x, kind.name, &axis_b))
+    if (!x || !node_axis(x, "transpose", &axis_a) || !node_axis(x, "transpose", &axis_b))
         return NULL;
     node_attributes axes = {.axis = axis_a < axis_b ? axis_a : axis_b,
                             .other_axis = axis_a < axis_b ? axis_b : axis_a};
     if (axis_a == axis_b)
         return x;
-    if (x->kind == &kind && x->attributes.axis == axes.axis &&
+    if (x->kind == &transpose_kind && x->attributes.axis == axes.axis &&
         x->attributes.other_axis == axes.other_axis)
         return x->inputs[0];
     graft_shape shape = x->shape;
     swap_at(shape.sizes, axis_a, axis_b);
-    return node_view(&kind, x, shape, axes);
+    return node_view(&transpose_kind, x, shape, axes);
 }
 
 graft_node *graft_permute(graft_node *x, const int *axes)

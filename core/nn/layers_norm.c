@@ -1,15 +1,51 @@
 /* The normalisations. */
 #include "nn/layer.h"
 
-/* In this form the gradient's sums do not wait for each other, and share one pass. */
-static graft_node *standardise_gradient(graft_node *node, int input, graft_node *upstream)
+enum { LARGE = 1 << 21, SAMPLED_SHARE = 16 };
+
+static double share_of(const graft_node *statistic, const graft_node *x)
+{
+    return (double)graft_shape_count(&statistic->shape) / (double)graft_shape_count(&x->shape);
+}
+
+/* Input 1 is x, and input 2 its mean, which the variance does not depend on. */
+static graft_node *moment_gradient(graft_node *node, int input, graft_node *upstream)
 {
     if (input != 1)
         return NULL;
-    uint32_t axes = node->attributes.bits;
-    graft_node *along = graft_multiply(node, graft_mean(graft_multiply(upstream, node), axes));
-    graft_node *centred = graft_subtract(upstream, graft_mean(upstream, axes));
-    return graft_multiply(graft_subtract(centred, along), node->inputs[2]);
+    graft_node *x = node->inputs[1];
+    if (node->input_count == 2)
+        return graft_broadcast(graft_scale(upstream, share_of(node, x)), x->shape);
+    return graft_multiply(graft_subtract(x, node->inputs[2]),
+                          graft_scale(upstream, 2 * share_of(node, x)));
+}
+
+typedef struct moments {
+    graft_node *mean, *variance;
+} moments;
+
+/* A large batch is read once, around the mean of a sixteenth of it. That lies within 4 deviations
+ * of the whole's, so the subtraction loses at most 4 bits. */
+static moments moments_of(graft_node *x, uint32_t axes)
+{
+    static const node_kind kind = {"moment", NODE_IDENTITY, moment_gradient, NULL};
+    const bool sampled = axes & 1 && graft_shape_count(&x->shape) >= LARGE;
+    graft_node *mean = graft_mean(
+        sampled ? graft_slice(x, 0, 0, divide_up(x->shape.sizes[0], SAMPLED_SHARE), 1) : x, axes);
+    graft_node *centred = graft_subtract(x, mean);
+    graft_node *variance = graft_mean(graft_multiply(centred, centred), axes);
+    if (sampled) {
+        graft_node *miss = graft_mean(centred, axes);
+        mean = graft_add(mean, miss);
+        variance =
+            graft_maximum(graft_subtract(variance, graft_multiply(miss, miss)), node_like(miss, 0));
+    }
+    mean = node_with_rule(&kind, mean, x);
+    return (moments){mean, node_add((graft_node){.kind = &kind,
+                                                 .type = GRAFT_FLOAT32,
+                                                 .shape = graft_node_shape(mean),
+                                                 .input_count = 3,
+                                                 .inputs = {variance, x, mean}})};
 }
 
 static graft_node *inverse_root(graft_node *variance, double epsilon)
@@ -17,30 +53,12 @@ static graft_node *inverse_root(graft_node *variance, double epsilon)
     return graft_divide(node_like(variance, 1), graft_sqrt(graft_shift(variance, epsilon)));
 }
 
-typedef struct standardised {
-    graft_node *values, *mean, *variance;
-} standardised;
-
-static standardised standardise(graft_node *x, uint32_t axes, double epsilon)
-{
-    static const node_kind kind = {"standardise", NODE_IDENTITY, standardise_gradient, NULL};
-    graft_node *mean = graft_mean(x, axes);
-    graft_node *centred = graft_subtract(x, mean);
-    graft_node *variance = graft_mean(graft_multiply(centred, centred), axes);
-    graft_node *factor = inverse_root(variance, epsilon);
-    graft_node *values =
-        node_add((graft_node){.kind = &kind,
-                              .type = GRAFT_FLOAT32,
-                              .shape = x->shape,
-                              .input_count = 3,
-                              .inputs = {graft_multiply(centred, factor), x, factor},
-                              .attributes.bits = axes});
-    return (standardised){values, mean, variance};
-}
-
 graft_node *node_standardised(graft_node *x, uint32_t axes, double epsilon)
 {
-    return x ? standardise(x, axes, epsilon).values : NULL;
+    if (!x)
+        return NULL;
+    moments own = moments_of(x, axes);
+    return graft_multiply(graft_subtract(x, own.mean), inverse_root(own.variance, epsilon));
 }
 
 static graft_node *learned(network *net, const char *name, graft_shape shape, double initial)
@@ -57,23 +75,57 @@ static void follow(graft_array *array, graft_node *fresh, double momentum)
                                                    momentum)));
 }
 
+/* With `signs`, of 1 or -1 a channel, x is the layer's input times them. */
+static moments batch_moments(network *net, graft_node *x, graft_node *signs,
+                             graft_array *const arrays[2], double momentum)
+{
+    if (!x)
+        return (moments){0};
+    double count = (double)graft_shape_count(&x->shape) / (double)x->shape.sizes[1];
+    if (count < 2)
+        return (moments){graph_fail(x->graph,
+                                    "a batch of one sample has no variance; choose a batch "
+                                    "size that leaves no single sample over")};
+    moments batch = moments_of(x, ((1u << x->shape.rank) - 1) & ~2u);
+    if (!net->replays) {
+        follow(arrays[0], signs ? graft_multiply(batch.mean, signs) : batch.mean, momentum);
+        follow(arrays[1], graft_scale(batch.variance, count / (count - 1)), momentum);
+    }
+    return batch;
+}
+
 graft_node *node_batch_standardised(network *net, graft_node *x, graft_node *mean,
                                     graft_node *variance, graft_array *const arrays[2],
                                     double epsilon, double momentum)
 {
-    if (!x || !net->step)
+    if (!net->step)
         return graft_multiply(graft_subtract(x, along_axis(mean, x, 1)),
                               along_axis(inverse_root(variance, epsilon), x, 1));
-    double count = (double)graft_shape_count(&x->shape) / (double)x->shape.sizes[1];
-    if (count < 2)
-        return graph_fail(x->graph, "a batch of one sample has no variance; choose a batch size "
-                                    "that leaves no single sample over");
-    standardised batch = standardise(x, ((1u << x->shape.rank) - 1) & ~2u, epsilon);
-    if (!net->replays) {
-        follow(arrays[0], batch.mean, momentum);
-        follow(arrays[1], graft_scale(batch.variance, count / (count - 1)), momentum);
+    moments batch = batch_moments(net, x, NULL, arrays, momentum);
+    return graft_multiply(graft_subtract(x, batch.mean), inverse_root(batch.variance, epsilon));
+}
+
+static bool is_layer(const call *layer, const char *name)
+{
+    return layer && !strcmp(layer->kind->name, name);
+}
+
+/* Before pooling, the gain's sign moves to the input. The rest then keeps the order of a channel's
+ * values, so that pooling can come first. */
+static graft_node *in_training(network *net, const call *layer, graft_node *x, graft_node *gain,
+                               graft_array *const arrays[2], double epsilon, double momentum)
+{
+    graft_node *signs = NULL;
+    if (is_layer(is_layer(layer->next, "relu") ? layer->next->next : layer->next, "max_pool")) {
+        signs = graft_select(graft_less(gain, node_like(gain, 0)), node_like(gain, -1),
+                             node_like(gain, 1));
+        x = graft_multiply(x, signs);
+        gain = graft_multiply(gain, signs);
     }
-    return batch.values;
+    moments batch = batch_moments(net, x, signs, arrays, momentum);
+    graft_node *factor = graft_multiply(gain, inverse_root(batch.variance, epsilon));
+    return graft_multiply(graft_subtract(x, batch.mean),
+                          signs ? node_not_negative(factor) : factor);
 }
 
 static graft_node *batch_norm(network *net, const call *layer, graft_node *x)
@@ -89,11 +141,15 @@ static graft_node *batch_norm(network *net, const call *layer, graft_node *x)
         network_parameter(net, (parameter){{"running_var", vector}, .initial = 1}, &arrays[1]);
     network_parameter(net, (parameter){.host = {"num_batches_tracked", {.type = GRAFT_INT32}}},
                       &arrays[2]);
-    graft_node *standard = node_batch_standardised(
-        net, x, mean, variance, arrays, call_number(layer, EPSILON), call_number(layer, MOMENTUM));
+    const double epsilon = call_number(layer, EPSILON);
+    gain = along_axis(gain, x, 1);
+    graft_node *scaled =
+        net->step ? in_training(net, layer, x, gain, arrays, epsilon, call_number(layer, MOMENTUM))
+                  : graft_multiply(
+                        node_batch_standardised(net, x, mean, variance, arrays, epsilon, 0), gain);
     if (net->step && !net->replays)
         node_reassign(arrays[2], graft_shift(node_latest(x->graph, arrays[2]), 1));
-    return graft_add(graft_multiply(standard, along_axis(gain, x, 1)), along_axis(bias, x, 1));
+    return graft_add(scaled, along_axis(bias, x, 1));
 }
 
 static graft_node *layer_norm(network *net, const call *layer, graft_node *x)

@@ -69,19 +69,22 @@ static graft_node *deconv2d(network *net, const call *layer, graft_node *x)
     return convolve(net, layer, x, 2, true);
 }
 
-/* relu and a channel's bias keep the order within a window, so pooling can come before them. They
- * and their gradients then handle the smaller, pooled array. */
+/* relu, and a channel's shift or positive factor, keep the order within a window, so pooling can
+ * come before them. They and their gradients then handle the smaller, pooled array. */
 static graft_node *pool_early(graft_node *x, const graft_window_params *window)
 {
     if (!x)
         return NULL;
     if (x->kind == &relu_kind)
         return graft_relu(pool_early(x->inputs[1], window));
-    if (x->attributes.op == GRAFT_OP_ADD && x->inputs[1]->kind == &broadcast_kind) {
-        graft_node *bias = x->inputs[1]->inputs[0];
-        if (shape_equal(bias->shape, (graft_shape){x->shape.rank, {1, x->shape.sizes[1], 1, 1}}))
-            return graft_add(graft_max_pool(x->inputs[0], window), bias);
-    }
+    const graft_op op = x->attributes.op;
+    graft_node *each = x->input_count == 2 && x->inputs[1]->kind == &broadcast_kind
+                           ? x->inputs[1]->inputs[0]
+                           : NULL;
+    if (each && shape_equal(each->shape, line_shape(x->shape, 1)) &&
+        (op == GRAFT_OP_ADD || op == GRAFT_OP_SUBTRACT ||
+         (op == GRAFT_OP_MULTIPLY && each->kind == &not_negative_kind)))
+        return graft_apply(op, pool_early(x->inputs[0], window), each, NULL);
     return graft_max_pool(x, window);
 }
 
