@@ -9,13 +9,16 @@
 typedef enum layer_role {
     LAYER_COMPUTES,
     LAYER_ACTIVATES,
-    LAYER_PASSES, /* in a trained model, its outputs are its inputs */
+    LAYER_PASSES,   /* in a trained model, its outputs are its inputs */
+    LAYER_IMPORTED, /* a whole model, which sets the network's logits and names its own faults */
 } layer_role;
 
 typedef struct layer_kind {
     signature signature;
     graft_node *(*build)(network *net, const call *layer, graft_node *x);
     layer_role role;
+    /* Set for an imported model that takes integers: checks them on the host. */
+    bool (*check_inputs)(const call *layer, const graft_tensor *inputs, graft_error *error);
 } layer_kind;
 
 extern const call_table activation_layers, dense_layers, noise_layers, normalising_layers,

@@ -161,11 +161,15 @@ static const call *first_embedding(const call *layers, int *index)
 bool layers_take_indices(const call *layers)
 {
     int index;
-    return first_embedding(layers, &index);
+    return first_embedding(layers, &index) ||
+           (layers && ((const layer_kind *)layers->kind)->check_inputs);
 }
 
 bool layers_check_indices(const call *layers, const graft_tensor *inputs, graft_error *error)
 {
+    const layer_kind *first = layers ? (const layer_kind *)layers->kind : NULL;
+    if (first && first->check_inputs)
+        return first->check_inputs(layers, inputs, error);
     int index;
     const call *layer = first_embedding(layers, &index);
     int64_t count = layer ? graft_shape_count(&inputs->shape) : 0;

@@ -124,7 +124,7 @@ graft_node *network_apply(network *net, const call *layers, graft_node *x)
                                   (graft_layer_info){.name = arena_format(net->memory, "%s", name),
                                                      .text = layers->text});
         graft_node *y = kind->build(net, layers, x);
-        if (!y && !net->blamed)
+        if (!y && !net->blamed && kind->role != LAYER_IMPORTED)
             error_prefix(&graph->error, "layer %s, %s, on samples of shape %s", name, layers->text,
                          shape_phrase(shape_rest(x->shape)).chars);
         net->blamed = !y;
@@ -132,7 +132,8 @@ graft_node *network_apply(network *net, const call *layers, graft_node *x)
             net->layers.items[info].output = shape_rest(y->shape);
         if (y && net->observe)
             net->observe(net, layers, name, x, y);
-        net->logits = kind->role == LAYER_ACTIVATES ? node_logits(y) : y;
+        if (kind->role != LAYER_IMPORTED)
+            net->logits = kind->role == LAYER_ACTIVATES ? node_logits(y) : y;
         if (kind->role != LAYER_PASSES)
             net->activated = kind->role == LAYER_ACTIVATES;
         x = y;
