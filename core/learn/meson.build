@@ -1,0 +1,1 @@
+core_sources += files('filters.c', 'hebbian.c', 'oja.c', 'random.c', 'rbm.c', 'rows.c')

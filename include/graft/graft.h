@@ -14,12 +14,14 @@
 #include <graft/device.h>
 #include <graft/graph.h>
 #include <graft/job.h>
+#include <graft/learn.h>
 #include <graft/model.h>
 #include <graft/module.h>
 #include <graft/onnx.h>
 #include <graft/optimizer.h>
 #include <graft/picture.h>
 #include <graft/program.h>
+#include <graft/random.h>
 #include <graft/stream.h>
 #include <graft/train.h>
 
