@@ -29,18 +29,27 @@ typedef struct invocation {
 typedef struct command {
     const char *name, *operands, *summary;
     size_t fewest_operands, most_operands;
-    flag flags[12];
+    flag flags[20];
     bool takes_job_keys;
     int (*run)(const invocation *given); /* returns the exit status */
 } command;
 
 extern const command devices_command, train_command, eval_command, predict_command, info_command,
-    conform_command, bench_command;
+    conform_command, bench_command, random_command, oja_command, rbm_command;
 
 /* The flag's last value; "" for a switch; NULL if it was not given. */
 const char *flag_value(const invocation *given, const char *name);
-/* Leaves `seconds` alone if the flag was not given. False after a usage error was printed. */
+/* These leave the result alone if the flag was not given. False after a usage error was printed. */
+bool flag_required(const invocation *given, const char *name);
 bool flag_seconds(const invocation *given, const char *name, double *seconds);
+bool flag_number(const invocation *given, const char *name, double lowest, double highest,
+                 double *number);
+bool flag_count(const invocation *given, const char *name, int64_t highest, int64_t *count);
+bool flag_seed(const invocation *given, uint64_t *seed);
+/* The value's place among the flag's "a|b|c". */
+bool flag_choice(const invocation *given, const char *name, int *choice);
+bool ends_with(const char *path, const char *ending);
+
 /* These print to stderr and return the exit status. */
 int usage_error(const invocation *given, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
@@ -64,6 +73,9 @@ graft_job *job_from(const invocation *given, const char *path, int *status);
  * "us", and then "stages" and "ceilings"; or NULL. */
 json_t *measure_step(graft_device *device, const graft_model *model, const graft_data *data,
                      const graft_train_params *params, double seconds, bool with_profile,
+                     graft_error *error);
+/* Adds the same "stages" and "ceilings" to an object. */
+bool profile_program(graft_device *device, graft_program *program, json_t *step,
                      graft_error *error);
 void print_profile(const json_t *step);
 

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const command *const commands[] = {&train_command, &eval_command,    &predict_command,
-                                          &info_command,  &devices_command, &conform_command,
-                                          &bench_command};
+static const command *const commands[] = {
+    &train_command,   &eval_command,  &predict_command, &info_command, &devices_command,
+    &conform_command, &bench_command, &random_command,  &oja_command,  &rbm_command};
 
 static const flag common_flags[] = {
     {"config", "FILE", "a config file, read after the standard ones"},
@@ -47,23 +47,6 @@ static void print_help(const command *chosen)
     for (size_t i = 0; (next = flag_at(chosen, i)); i++)
         printf("  --%s %-*s %s\n", next->name, 19 - (int)strlen(next->name),
                next->argument ? next->argument : "", next->help);
-}
-
-const char *flag_value(const invocation *given, const char *name)
-{
-    for (size_t i = given->flag_count; i--;)
-        if (!strcmp(given->flags[i].name, name))
-            return given->flags[i].value;
-    return NULL;
-}
-
-bool flag_seconds(const invocation *given, const char *name, double *seconds)
-{
-    char *end = "";
-    if (flag_value(given, name))
-        *seconds = strtod(flag_value(given, name), &end);
-    return (!*end && *seconds > 0 && *seconds <= 86400) ||
-           !usage_error(given, "--%s takes a number of seconds above 0, up to 86400", name);
 }
 
 static int unknown_flag(const invocation *given, const char *word, size_t length)

@@ -20,6 +20,15 @@ static void note_stage(void *user, const graft_stage *stage)
                                     stage->flops, "bytes", stage->bytes));
 }
 
+/* Takes over the stages. */
+static void add_profile(json_t *step, const profile *found)
+{
+    const graft_ceilings *best = &found->ceilings;
+    json_object_update_new(step, json_pack("{s:{s:f, s:f, s:f}, s:o}", "ceilings", "flops",
+                                           best->flops, "bytes", best->bytes, "stage_us",
+                                           best->stage_seconds * 1e6, "stages", found->stages));
+}
+
 json_t *measure_step(graft_device *device, const graft_model *model, const graft_data *data,
                      const graft_train_params *params, double seconds, bool with_profile,
                      graft_error *error)
@@ -32,13 +41,21 @@ json_t *measure_step(graft_device *device, const graft_model *model, const graft
         json_decref(found.stages);
         return NULL;
     }
-    json_t *ceilings = with_profile ? json_pack("{s:f, s:f, s:f}", "flops", found.ceilings.flops,
-                                                "bytes", found.ceilings.bytes, "stage_us",
-                                                found.ceilings.stage_seconds * 1e6)
-                                    : NULL;
+    json_t *result = json_pack("{s:f}", "us", step * 1e6);
+    if (with_profile)
+        add_profile(result, &found);
     *error = (graft_error){GRAFT_OUT_OF_MEMORY, "out of host memory"};
-    return json_pack("{s:f, s:o*, s:o*}", "us", step * 1e6, "ceilings", ceilings, "stages",
-                     found.stages);
+    return result;
+}
+
+bool profile_program(graft_device *device, graft_program *program, json_t *step, graft_error *error)
+{
+    profile found = {.stages = json_array()};
+    const bool done = graft_device_measure(device, &found.ceilings, error) &&
+                      graft_program_run(program, 1, error) &&
+                      graft_program_profile(program, note_stage, &found, error);
+    add_profile(step, &found);
+    return done;
 }
 
 static double number_of(const json_t *object, const char *key)
