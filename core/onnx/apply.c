@@ -216,7 +216,7 @@ static void run_branches(application *use, const onnx_step *step)
     }
 }
 
-static const char *step_name(const onnx_step *step)
+const char *step_name(const onnx_step *step)
 {
     return step->node->name && *step->node->name ? step->node->name : step->node->output[0];
 }

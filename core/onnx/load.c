@@ -95,6 +95,8 @@ static int look_up(const loader *work, const char *name)
 static bool define(loader *work, onnx_value value, int *index)
 {
     value.name = value.name ? value.name : "";
+    if (look_up(work, value.name) != ABSENT)
+        return FAIL(work->error, GRAFT_INVALID, "two values are named \"%s\"", value.name);
     *index = LIST_ADD(work->memory, work->plan->values, value);
     return !json_object_set_new_nocheck(work->names, value.name, json_integer(*index)) ||
            FAIL_MEMORY(work->error);
@@ -192,8 +194,6 @@ static bool add_body(loader *work, const Onnx__GraphProto *graph, onnx_body *bod
         return FAIL(work->error, GRAFT_UNSUPPORTED, "sparse tensors are not supported");
     for (size_t i = 0; i < graph->n_initializer; i++) {
         Onnx__TensorProto *stored = graph->initializer[i];
-        if (look_up(work, stored->name) != ABSENT)
-            return FAIL(work->error, GRAFT_INVALID, "two tensors are named \"%s\"", stored->name);
         if (!define(work, (onnx_value){stored->name, VALUE_WEIGHTS, stored}, &index))
             return false;
     }

@@ -20,8 +20,14 @@ core_dependencies += declare_dependency(
 
 core_sources += files(
   'apply.c',
+  'batch.c',
+  'export.c',
+  'export_layers.c',
+  'export_nodes.c',
   'fold.c',
+  'import.c',
   'load.c',
+  'model.c',
   'operation.c',
   'ops_elementwise.c',
   'ops_index.c',
@@ -34,4 +40,5 @@ core_sources += files(
   'ops_window.c',
   'tensor.c',
   'wire.c',
+  'writer.c',
 )

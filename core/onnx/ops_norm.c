@@ -31,6 +31,14 @@ static graft_node *blend(graft_node *old, graft_node *fresh, double kept)
                      graft_scale(graft_reshape(fresh, old->shape), 1 - kept));
 }
 
+/* A model whose batch is fixed runs in a loop, whose steps share no statistics or masks. */
+static void check_trainable(operation *op)
+{
+    if (op->use->net->step && op->graph->open)
+        DECLINE(op, "it can only train on the batch size that it was exported with; export it "
+                    "with a free batch axis");
+}
+
 static graft_node *batch_norm(operation *op)
 {
     graft_node *x = with_channels(op);
@@ -51,7 +59,9 @@ static graft_node *batch_norm(operation *op)
     }
     graft_array *const arrays[] = {op_operand(op, 3)->array, op_operand(op, 4)->array};
     network fixed = {.graph = op->graph};
-    bool follows = net && arrays[0] && arrays[1] && !op->graph->open;
+    bool follows = net && arrays[0] && arrays[1];
+    if (net)
+        check_trainable(op);
     return scale_channels(op, node_batch_standardised(follows ? net : &fixed, x, op_input(op, 3),
                                                       op_input(op, 4), arrays, epsilon, 1 - kept));
 }
@@ -154,6 +164,8 @@ static graft_node *dropout(operation *op)
     if (!(chance >= 0 && chance <= 1))
         REFUSE(op, "the ratio %g is not from 0 to 1", chance);
     network *net = op->use->net;
+    if (net && chance > 0)
+        check_trainable(op);
     if (net)
         return x->shape.rank && op->graph == net->graph ? drop_elements(net, x, chance) : x;
     if (trains && chance > 0)

@@ -121,7 +121,10 @@ static graft_node *part_of(operation *op, graft_node *x, int64_t direction, graf
     if (!x)
         return node_filled(op->graph, GRAFT_FLOAT32, shape, 0);
     x = op_sound(op, graft_slice(x, 0, direction, direction + 1, 1));
-    return op_sound(op, graft_broadcast(graft_reshape(x, shape_rest(x->shape)), shape));
+    if (!shape_equal(shape_rest(x->shape), shape))
+        REFUSE(op, "an input has %s for each direction, but needs %s",
+               shape_phrase(shape_rest(x->shape)).chars, shape_phrase(shape).chars);
+    return op_sound(op, graft_reshape(x, shape));
 }
 
 /* x is [steps, batch, features]. Gives the history and each last state, with an axis for the

@@ -59,11 +59,14 @@ static inline bool value_is_parameter(const onnx_value *value)
     return value->role >= VALUE_WEIGHTS;
 }
 
+const char *step_name(const onnx_step *step);
+
 /* A value while the graph is being built. It has a node, or host values, or both. */
 typedef struct operand {
     host_tensor host;
     graft_node *node;
     graft_array *array; /* of a statistic that training updates */
+    bool listed;        /* a row of the model's layers counts these weights */
 } operand;
 
 /* One building of a plan's nodes. */

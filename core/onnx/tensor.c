@@ -146,8 +146,8 @@ static void convert(number_format format, const uint8_t *from, size_t stride, ho
     }
 }
 
-bool tensor_decode(arena *memory, const Onnx__TensorProto *stored, const char *path,
-                   host_tensor *out, graft_error *error)
+bool tensor_decode(arena *memory, Onnx__TensorProto *stored, const char *path, host_tensor *out,
+                   graft_error *error)
 {
     number_format format;
     if (!tensor_describe(stored, out, error) || !element_format(out->element, &format, error))
@@ -158,6 +158,7 @@ bool tensor_decode(arena *memory, const Onnx__TensorProto *stored, const char *p
     if (stored->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL) {
         if (!read_external(memory, stored, path, count * format.bytes, &raw, error))
             return false;
+        tensor_encode(memory, stored, out->element, out->tensor.shape, raw);
     } else if (!stored->has_raw_data) {
         raw = listed_values(stored, format, &stride);
     }
@@ -199,7 +200,7 @@ typedef struct tensor_file {
 static bool read_file(void *context)
 {
     tensor_file *file = context;
-    const Onnx__TensorProto *stored =
+    Onnx__TensorProto *stored =
         message_read(&file->memory, &onnx__tensor_proto__descriptor, file->path, file->error);
     if (stored && !tensor_decode(&file->memory, stored, file->path, &file->read, file->error))
         return FAIL_AT(file->error, "%s", file->path);

@@ -143,6 +143,37 @@ bool message_pack(arena *memory, const void *message, span *bytes, graft_error *
     return true;
 }
 
+static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
+const char *message_to_text(arena *memory, const void *message, graft_error *error)
+{
+    span packed;
+    if (!message_pack(memory, message, &packed, error))
+        return NULL;
+    const uint8_t *bytes = packed.data;
+    const size_t length = (packed.bytes + 2) / 3 * 4;
+    char *base64 = memset(ARENA_NEW(memory, char, length + 1), '=', length);
+    for (size_t bit = 0; bit < 8 * packed.bytes; bit += 6) {
+        unsigned pair =
+            (unsigned)bytes[bit / 8] << 8 | (bit / 8 + 1 < packed.bytes ? bytes[bit / 8 + 1] : 0);
+        base64[bit / 6] = digits[pair >> (10 - bit % 8) & 63];
+    }
+    return base64;
+}
+
+void *message_from_text(arena *memory, const ProtobufCMessageDescriptor *type, const char *base64,
+                        graft_error *error)
+{
+    const size_t bits = 6 * strspn(base64, digits);
+    uint8_t *bytes = ARENA_NEW(memory, uint8_t, bits / 8 + 2);
+    for (size_t bit = 0; bit < bits; bit += 6) {
+        unsigned pair = (unsigned)(strchr(digits, base64[bit / 6]) - digits) << (10 - bit % 8);
+        bytes[bit / 8] |= (uint8_t)(pair >> 8);
+        bytes[bit / 8 + 1] = (uint8_t)pair;
+    }
+    return message_unpack(memory, type, (span){bytes, bits / 8}, error);
+}
+
 void *message_new(arena *memory, const ProtobufCMessageDescriptor *type)
 {
     void *message = arena_allocate(memory, 1, type->sizeof_message);

@@ -27,6 +27,11 @@ void *message_read(arena *memory, const ProtobufCMessageDescriptor *type, const 
                    graft_error *error);
 bool message_pack(arena *memory, const void *message, span *bytes, graft_error *error);
 
+/* The same in base64, for the metadata of a model's file. */
+const char *message_to_text(arena *memory, const void *message, graft_error *error);
+void *message_from_text(arena *memory, const ProtobufCMessageDescriptor *type, const char *base64,
+                        graft_error *error);
+
 /* A message with no fields set. */
 void *message_new(arena *memory, const ProtobufCMessageDescriptor *type);
 #define MESSAGE_NEW(memory, type) message_new(memory, &onnx__##type##__descriptor)
@@ -50,9 +55,10 @@ graft_type element_storage(int element);
 
 /* Sets all but the values. */
 bool tensor_describe(const Onnx__TensorProto *stored, host_tensor *out, graft_error *error);
-/* External values must lie in the folder of `path`, which may be NULL to forbid them. */
-bool tensor_decode(arena *memory, const Onnx__TensorProto *stored, const char *path,
-                   host_tensor *out, graft_error *error);
+/* External values must lie in the folder of `path`, which may be NULL to forbid them. They become
+ * the message's own. */
+bool tensor_decode(arena *memory, Onnx__TensorProto *stored, const char *path, host_tensor *out,
+                   graft_error *error);
 /* Makes `stored` refer to these values, of this element type, and to nothing else. */
 void tensor_encode(arena *memory, Onnx__TensorProto *stored, int element, graft_shape shape,
                    span values);

@@ -13,6 +13,15 @@
 extern "C" {
 #endif
 
+/* Writes the model, with its preprocessing and a free batch axis, as ONNX. An existing file is
+ * replaced whole or not at all. */
+GRAFT_API bool graft_model_export(const graft_model *model, const char *path, graft_error *error);
+
+/* An imported model may leave more axes free than the batch, and is loaded with likely sizes for
+ * them. This gives it those of the data's samples; any other model is left as it is. */
+GRAFT_API bool graft_model_fit_inputs(graft_model *model, const graft_data *data,
+                                      graft_error *error);
+
 typedef struct graft_onnx graft_onnx;
 
 /* Reads the model and any weights beside it. If operators are missing, the error lists them all. */
