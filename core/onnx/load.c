@@ -70,7 +70,7 @@ static bool check_support(loader *work)
     for (void *at = json_object_iter(work->missing); at;
          at = json_object_iter_next(work->missing, at))
         text_add(&list, "%s%s", list.length ? ", " : "", json_object_iter_key(at));
-    if (list.length)
+    if (json_object_size(work->missing))
         return FAIL(work->error, GRAFT_UNSUPPORTED, "it needs %zu operator%s that Graft lacks: %s",
                     json_object_size(work->missing), json_object_size(work->missing) > 1 ? "s" : "",
                     list.chars);

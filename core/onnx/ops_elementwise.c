@@ -153,6 +153,9 @@ static graft_node *shift_bits(operation *op)
     graft_op way =
         OP_CHOICE(op, "direction", "LEFT", "RIGHT") ? GRAFT_OP_SHIFT_RIGHT : GRAFT_OP_SHIFT_LEFT;
     graft_node *places = op_input(op, 1);
+    number_format format;
+    if (!element_format(op->element, &format, NULL) || format.kind != 'u')
+        REFUSE(op, "it needs unsigned integers");
     return node_only_where(node_below(places, 32), true,
                            graft_apply(way, op_input(op, 0), places, NULL));
 }

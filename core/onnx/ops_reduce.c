@@ -29,6 +29,8 @@ static graft_node *combined(graft_node *x, uint32_t axes, combiner *combine)
             continue;
         if (!x->shape.sizes[axis] && (combine == graft_add || combine == graft_multiply))
             x = graft_pad(x, axis, 0, 1, combine == graft_multiply);
+        else if (!x->shape.sizes[axis])
+            return graph_fail(x->graph, "an empty axis has no extreme");
         x = by_halves(x, axis, combine);
     }
     return x;
