@@ -143,16 +143,12 @@ static void write_output(export_job *job, const graft_node *y)
     const graft_model_info *info = &out->model->state->info;
     const graft_scaling *scaling = &info->target_scale;
     out->prefix = "output";
-    const char *name = write_as(out, y, y->shape);
-    const int rank = y->shape.rank;
-    graft_scaling along = *scaling;
-    while (along.count > 1 && along.axis + 2 < rank && info->output.sizes[along.axis] == 1)
-        along.axis++;
-    if (along.count > 1 && (int64_t)along.count != info->output.sizes[along.axis])
-        error_set(&out->error, GRAFT_UNSUPPORTED,
-                  "its scaled targets lie along several axes; end its layers in \"flatten\"");
-    name = combine(job, "Mul", name, rank, &along, scaling->ranges, 1);
-    name = combine(job, "Add", name, rank, &along, scaling->offsets, 0);
+    const graft_shape rows = GRAFT_SHAPE(out->batch, graft_shape_count(&info->output));
+    const char *name = write_as(out, y, scaling->count ? rows : y->shape);
+    name = combine(job, "Mul", name, rows.rank, scaling, scaling->ranges, 1);
+    name = combine(job, "Add", name, rows.rank, scaling, scaling->offsets, 0);
+    if (scaling->count)
+        name = write_reshape(out, (written){name, rows}, y->shape);
     Onnx__NodeProto *last = out->graph->n_node ? out->graph->node[out->graph->n_node - 1] : NULL;
     (last && last->output[0] == name ? last : WRITE(out, "Identity", name))->output[0] = "output";
     FIELD_ADD(out->memory, out->graph, output,

@@ -45,6 +45,7 @@ const char *write_constant(exporter *out, int element, graft_shape shape, span v
 const char *write_number(exporter *out, double number);
 const char *write_list(exporter *out, const int64_t *values, int count);
 const char *write_transpose(exporter *out, const char *x, int rank, int axis_a, int axis_b);
+const char *write_reshape(exporter *out, written value, graft_shape shape);
 const char *write_parameter(exporter *out, int index, graft_shape shape);
 /* The node's elements, in any shape of the same count. */
 const char *write_as(exporter *out, const graft_node *node, graft_shape shape);

@@ -67,7 +67,7 @@ static bool has_batch(const exporter *out, int64_t size)
     return size % out->batch == 0;
 }
 
-static const char *reshaped(exporter *out, written value, graft_shape shape)
+const char *write_reshape(exporter *out, written value, graft_shape shape)
 {
     if (shape_equal(value.shape, shape))
         return value.name;
@@ -85,7 +85,7 @@ const char *write_parameter(exporter *out, int index, graft_shape shape)
         initializer_add(out->memory, out->graph, host->name, ELEMENT_FLOAT, own->shape,
                         (span){host->tensor.values, tensor_bytes(&host->tensor)});
     }
-    return reshaped(out, *own, shape);
+    return write_reshape(out, *own, shape);
 }
 
 static const char *cast_to(exporter *out, const char *x, int element)
@@ -141,7 +141,7 @@ const char *write_as(exporter *out, const graft_node *node, graft_shape shape)
         value.name = cast_to(out, value.name, ELEMENT_INT64);
     if (graft_shape_count(&value.shape) != graft_shape_count(&node->shape))
         value = (written){expanded(out, value.name, node->shape), node->shape};
-    return reshaped(out, value, shape);
+    return write_reshape(out, value, shape);
 }
 
 static const char *exact(exporter *out, const graft_node *node)
@@ -154,7 +154,7 @@ static written loose(exporter *out, const graft_node *node, bool boolean)
 {
     written value = lookup(out, node);
     if (graft_shape_count(&value.shape) == graft_shape_count(&node->shape))
-        value = (written){reshaped(out, value, node->shape), node->shape, value.boolean};
+        value = (written){write_reshape(out, value, node->shape), node->shape, value.boolean};
     if (value.boolean != boolean)
         value.name = cast_to(out, value.name, boolean ? ELEMENT_BOOL : ELEMENT_INT64);
     value.boolean = boolean;

@@ -43,7 +43,8 @@ static bool declare_parameters(pass *run)
     return true;
 }
 
-/* A row for each step that is left after folding, with the weights that it is the first to use. */
+/* A row for each step that is left after folding, with the weights that it is the first to use.
+ * It is named after them, as `freeze` takes names. */
 static void list_step(application *use, const onnx_step *step)
 {
     network *net = use->net;
@@ -59,6 +60,11 @@ static void list_step(application *use, const onnx_step *step)
             use->operands[input].listed)
             continue;
         use->operands[input].listed = true;
+        const char *name = use->plan->values.items[input].name;
+        const char *ending = strrchr(name, '.');
+        if (!row.parameters)
+            row.name =
+                arena_format(net->memory, "%.*s", ending ? (int)(ending - name) : INT32_MAX, name);
         row.parameters += graft_shape_count(&use->operands[input].host.tensor.shape);
     }
     net->layers.items[((pass *)use)->first_row].parameters -= row.parameters;
