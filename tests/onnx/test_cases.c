@@ -12,7 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_PORTS = 16, EVERY = 8 };
+enum { MOST_PORTS = 16, EVERY = 5 };
 
 typedef struct trial {
     graft_device *device;
