@@ -105,9 +105,8 @@ def seasoned(name: str, inputs: Any) -> Any:
         for layer in network.modules():
             if isinstance(layer, torch.nn.BatchNorm2d):
                 layer.weight.uniform_(0.5, 1.5)
-                layer.bias.normal_(0, 0.1)
-        for _ in range(10):
-            network(torch.from_numpy(inputs[:8]))
+                layer.bias.normal_(0.5, 0.1)
+    torch.optim.swa_utils.update_bn([torch.from_numpy(inputs)], network)
     return network
 
 
@@ -127,7 +126,7 @@ def imports(graft: Graft, side: int) -> Iterator[Row]:
             torch.onnx.export(network, example, graft.folder / "m.onnx", verbose=False, **settings)
             title = f"{name}, {exporter}"
             if "training" in settings:
-                # ONNX Runtime would run this file in training mode, and tracing moved its statistics.
+                # ONNX Runtime would run this file in training mode. Tracing moved its statistics.
                 stored = onnx.load(graft.folder / "m.onnx").graph.initializer
                 state |= {t.name: torch.tensor(onnx.numpy_helper.to_array(t)) for t in stored}
                 network.load_state_dict(state)

@@ -87,7 +87,7 @@ def with_graft(options: argparse.Namespace, inputs: Any) -> Run:
     tensor = Tensor(inputs.ndim, inputs.shape, 0, inputs.ctypes.data)
     data = call("data_create", ctypes.byref(tensor), None)
     outputs = (ctypes.c_float * (len(inputs) * CLASSES))()
-    predictions = (ctypes.POINTER(ctypes.c_float) * 3)(outputs)
+    predictions = (ctypes.c_void_p * 3)(ctypes.cast(outputs, ctypes.c_void_p))
     return lambda: call("predict", device, model, data, predictions, result=ctypes.c_bool)
 
 

@@ -132,11 +132,12 @@ static bool build(application *use, const onnx_step *step, graft_graph *graph)
                     ARENA_NEW(use->memory, bool, node->n_attribute),
                     ARENA_NEW(use->memory, graft_node *, node->n_output),
                     use->operands[step->inputs[0]].host.element};
+    const int first_element = op.element;
     op.outputs[0] = op_sound(&op, step->kind->build(&op));
     if (graph->error.status)
         op_sound(&op, NULL);
     check_attributes(&op);
-    const bool moved = step->kind->traits & MOVES && op.element == op_operand(&op, 0)->host.element;
+    const bool moved = step->kind->traits & MOVES && op.element == first_element;
     for (size_t i = 0; i < node->n_output; i++) {
         if (!op.outputs[i] && op_wants(&op, i))
             DECLINE(&op, "output %zu, \"%s\", is not supported", i, node->output[i]);
@@ -162,10 +163,11 @@ static void run_operator(application *use, const onnx_step *step)
     bool known = true;
     int clamped = ABSENT;
     for (size_t i = 0; i < step->node->n_input && !(kind->traits & READS_SHAPE); i++) {
-        const host_tensor *given =
-            step->inputs[i] == ABSENT ? NULL : &use->operands[step->inputs[i]].host;
-        known &= !given || given->tensor.values;
-        if (given && given->clamped && !(kind->traits & CLAMPS && i))
+        if (step->inputs[i] == ABSENT)
+            continue;
+        const host_tensor *given = &use->operands[step->inputs[i]].host;
+        known &= given->tensor.values != NULL;
+        if (given->clamped && !(kind->traits & CLAMPS && i))
             clamped = step->inputs[i];
     }
     if (known) {
@@ -229,7 +231,7 @@ static void run_body(application *use, const onnx_body *body)
             arena_format(&use->graph->memory, "%.40s %s", step_name(step), step->kind->name);
         if (!use->graph->label)
             sound(use, graph_fail_memory(use->graph));
-        (step->branches ? run_branches : run_operator)(use, step);
+        (step->kind->build ? run_operator : run_branches)(use, step);
         if (use->watch)
             use->watch(use, step);
     }

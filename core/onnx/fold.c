@@ -54,7 +54,7 @@ static bool fold_scalars(application *use, const graft_node *node, const uint32_
         if (node->attributes.op == GRAFT_OP_SELECT)
             out[i] = in[0][i] ? in[1][i] : in[2][i];
         else if (calculate(node->attributes.op, number_of(type, in[0][i]),
-                           number_of(type, in[node->input_count > 1][i]), &result))
+                           number_of(type, in[1][i]), &result))
             out[i] = word_of(use, node->type, result);
         else
             return false;
@@ -93,9 +93,12 @@ static const uint32_t *fold(application *use, const graft_node *node, const uint
         return done[node->id];
     if (is_stand_in(node))
         return use->known.items[node->attributes.slot];
-    const uint32_t *in[GRAFT_MAX_TERM_INPUTS] = {0};
-    for (int i = 0; i < (role == NODE_IDENTITY ? 1 : node->input_count); i++)
-        if (!(in[i] = fold(use, node->inputs[i], done)))
+    /* Operands that the node lacks repeat its last. */
+    const int given = role == NODE_IDENTITY ? 1 : node->input_count;
+    const uint32_t *in[3];
+    for (int i = 0; i < 3; i++)
+        if (!(in[i] = given ? fold(use, node->inputs[min64(i, given - 1)], done)
+                            : &node->attributes.bits))
             return NULL;
     if (role == NODE_IDENTITY)
         return done[node->id] = in[0];

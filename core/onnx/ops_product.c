@@ -182,11 +182,12 @@ static graft_node *einsum(operation *op)
     const bool is_explicit = !strncmp(equation, "->", 2);
     const char *result = is_explicit ? equation + 2 : "...";
     read_labels(op, &result, ABSENT, hidden, wanted);
+    const char *used = text_string(&all);
     for (char label = 'A'; !is_explicit && label <= 'z'; label++)
-        if (strchr(all.chars, label) && strchr(all.chars, label) == strrchr(all.chars, label))
+        if (strchr(used, label) && strchr(used, label) == strrchr(used, label))
             add_label(op, wanted, label);
     labelled y = terms[0];
-    const char *later = all.chars + strlen(y.labels);
+    const char *later = used + strlen(y.labels);
     for (size_t i = 1; i < op->input_count; i++) {
         later += strlen(terms[i].labels);
         y = contracted(op, y, terms[i], arena_format(op->memory, "%s%s", wanted, later));

@@ -115,7 +115,7 @@ static graft_node *split(operation *op)
     int64_t *sizes = (int64_t *)op_exactly(op, "split", 1, count, ABSENT).items;
     if (op_whole(op, "num_outputs", count) != count)
         REFUSE(op, "num_outputs is not the number of outputs");
-    const int64_t even = sizes[0] == ABSENT ? divide_up(length, count) : ABSENT;
+    const int64_t even = sizes[0] == ABSENT ? divide_up(length, max64(count, 1)) : ABSENT;
     for (int i = 0; even != ABSENT && i < count; i++)
         sizes[i] = max64(0, min64(even, length - i * even));
     graft_split(x, axis, op->output_count, sizes, op->outputs);

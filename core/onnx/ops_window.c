@@ -23,6 +23,11 @@ static void share_padding(window_axis *axis, int64_t total, bool more_after)
     axis->after = total - axis->before;
 }
 
+static bool is_setting(int64_t number)
+{
+    return number >= 1 && number <= LARGEST_SETTING;
+}
+
 static window read_window(operation *op, const graft_node *filters)
 {
     const graft_shape shape = op_input(op, 0)->shape;
@@ -45,10 +50,8 @@ static window read_window(operation *op, const graft_node *filters)
                               0,
                               pads[i],
                               pads[out.rank + i]};
-        if (min64(min64(axis->size, axis->stride),
-                  min64(axis->dilation, min64(axis->before, axis->after) + 1)) < 1 ||
-            max64(max64(axis->size, axis->stride),
-                  max64(axis->dilation, max64(axis->before, axis->after))) > LARGEST_SETTING ||
+        if (!is_setting(axis->size) || !is_setting(axis->stride) || !is_setting(axis->dilation) ||
+            !is_setting(axis->before + 1) || !is_setting(axis->after + 1) ||
             axis->length > INT32_MAX || (sizes[i] && sizes[i] != axis->size))
             REFUSE(op, "a kernel size, stride, dilation or padding is out of range");
         axis->reach = (axis->size - 1) * axis->dilation + 1;

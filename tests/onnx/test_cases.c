@@ -80,6 +80,7 @@ static const char *difference(const graft_tensor *expected, graft_array *array)
     if (graft_array_type(array) != expected->type || shape.rank != expected->shape.rank ||
         memcmp(shape.sizes, expected->shape.sizes, (size_t)shape.rank * sizeof(int64_t)) != 0)
         return "the type or the shape differs";
+    require(expected->values, "there are no expected values");
     const int64_t count = graft_shape_count(&shape);
     uint32_t *words = malloc((size_t)count * sizeof *words + 1);
     assert_done(graft_array_read(array, words, (size_t)count * sizeof *words, &last_error));

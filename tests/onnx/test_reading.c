@@ -218,6 +218,7 @@ static void damaged_files_load_or_get_a_message(void **state)
     graft_model *sound = graft_model_load("whole.onnx", &last_error);
     assert_done(sound);
     graft_model_free(sound);
+    require(size, "the file is empty");
     unsigned short seed[3] = {1};
     for (size_t trial = 0; trial < 3 * size; trial++) {
         char *copy = arena_copy(&test_memory, whole, size);
