@@ -1,12 +1,8 @@
-"""Networks as the peers see them, and the timing rule that they share."""
+"""Networks as the peers see them."""
 
 import re
-import statistics
-import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
-ROUNDS = 5
 CLASSES = 10
 
 
@@ -18,6 +14,8 @@ class Network:
     loss: str = "cross_entropy"
     optimizer: str = "adam"
     lr: float = 0.001
+    tokens: int = 0  # if not 0, the inputs are integers below this, each with such a class
+    reconstructs: bool = False  # the inputs are their own targets
 
 
 @dataclass
@@ -53,23 +51,6 @@ def parse(text: str) -> list[Call]:
             else:
                 call.positional.append(number)
     return stack[0]
-
-
-def step_microseconds(run: Callable[[], object], wait: Callable[[], object], steps: int) -> float:
-    """The median of five rounds after a warm-up. One call of `run` takes `steps` steps."""
-
-    def seconds(calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            run()
-        wait()
-        return time.perf_counter() - start
-
-    seconds(1)
-    calls = 1
-    while seconds(calls) < 0.08:
-        calls *= 2
-    return statistics.median(seconds(calls) for _ in range(ROUNDS)) / calls / steps * 1e6
 
 
 def _convolutions(*blocks: str) -> str:

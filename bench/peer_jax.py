@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array, lax
-from networks import CLASSES, Call, Network, parse, step_microseconds
+from networks import CLASSES, Call, Network, parse
+from trials import Setting, step_microseconds
 
 ACTIVATIONS = {"relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid, "tanh": jnp.tanh}
 
@@ -124,15 +125,30 @@ def scan_microseconds(network: Network, gpu: bool) -> float:
     return step_microseconds(run, lambda: jax.block_until_ready(state[0]), steps)
 
 
-def measure(network: Network, gpu: bool, quick: bool) -> dict[str, float]:
-    if len(network.shape) == 4 and not gpu and (quick or "batch_norm" in network.layers):
-        return {}  # On a CPU these take JAX minutes.
-    jax.config.update("jax_platforms", "cuda" if gpu else "cpu")
-    jax.config.update("jax_default_matmul_precision", "highest")
-    times = {"JAX scan": scan_microseconds(network, gpu)}
-    if "max_pool" in network.layers and gpu:
+def configure(setting: Setting) -> None:
+    jax.config.update("jax_platforms", "cuda" if setting.gpu else "cpu")
+    precisions = {"float32": "highest", "tf32": "tensorfloat32"}
+    jax.config.update("jax_default_matmul_precision", precisions[setting.precision])
+
+
+def train(setting: Setting, network: Network, by_reshape: bool) -> float:
+    configure(setting)
+    if by_reshape:
         layers = re.sub(r"(max_pool\([^)]*)", r"\1, by_reshape=yes", network.layers)
-        times["JAX scan, pooling by reshape"] = scan_microseconds(
-            replace(network, layers=layers), gpu
-        )
-    return times
+        network = replace(network, layers=layers)
+    return scan_microseconds(network, setting.gpu)
+
+
+def oja(setting: Setting, samples: int, neurons: int, length: int, unroll: int) -> float:
+    configure(setting)
+    random = np.random.default_rng(0)
+    inputs = jnp.asarray(random.random([samples, length], np.float32) - 0.5)
+    start = jnp.asarray((random.random([neurons, length], np.float32) - 0.5) / length**0.5)
+    rate = 1 / length
+
+    def step(weights: Array, x: Array) -> tuple[Array, None]:
+        y = (weights @ x)[:, None]
+        return weights + rate * y * (x - y * weights), None
+
+    epoch = jax.jit(lambda weights, inputs: lax.scan(step, weights, inputs, unroll=unroll)[0])
+    return step_microseconds(lambda: epoch(start, inputs).block_until_ready(), lambda: None, 1)
