@@ -35,7 +35,7 @@ typedef struct command {
 } command;
 
 extern const command devices_command, train_command, eval_command, predict_command, info_command,
-    conform_command, bench_command, random_command, oja_command, rbm_command;
+    export_command, conform_command, bench_command, random_command, oja_command, rbm_command;
 
 /* The flag's last value; "" for a switch; NULL if it was not given. */
 const char *flag_value(const invocation *given, const char *name);

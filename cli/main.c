@@ -5,9 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const command *const commands[] = {
-    &train_command,   &eval_command,  &predict_command, &info_command, &devices_command,
-    &conform_command, &bench_command, &random_command,  &oja_command,  &rbm_command};
+static const command *const commands[] = {&train_command,   &eval_command,   &predict_command,
+                                          &info_command,    &export_command, &devices_command,
+                                          &conform_command, &bench_command,  &random_command,
+                                          &oja_command,     &rbm_command};
 
 static const flag common_flags[] = {
     {"config", "FILE", "a config file, read after the standard ones"},
