@@ -27,22 +27,22 @@ typedef struct lap {
 static bool run_lap(void *user, int64_t end, graft_error *error)
 {
     lap *now = user;
-    const int64_t count = end / now->steps->batch - now->done;
+    const int64_t count = end / stepper_samples(now->steps) - now->done;
     now->done += count;
     return graft_program_run(now->steps->program, (uint64_t)count, error);
 }
 
-/* Epoch after epoch of whole batches. Only the reshuffling between them is left out. */
-static bool time_steps(trainer *run, int64_t steps, double *seconds, graft_error *error)
+/* Epoch after epoch of whole runs of the program. Only the reshuffling between them is left out. */
+static bool time_runs(trainer *run, int64_t runs, double *seconds, graft_error *error)
 {
-    int64_t epoch_steps = run->training.count / run->whole.batch;
+    int64_t epoch_runs = run->training.count / stepper_samples(&run->whole);
     *seconds = 0;
-    for (int64_t done = 0; done < steps; done += epoch_steps) {
-        if (!feed_seek(&run->source, done / epoch_steps, 0, error))
+    for (int64_t done = 0; done < runs; done += epoch_runs) {
+        if (!feed_seek(&run->source, done / epoch_runs, 0, error))
             return false;
         double start = clock_seconds();
-        if (!feed_run(&run->source, min64(epoch_steps, steps - done) * run->whole.batch, run_lap,
-                      &(lap){&run->whole}, error) ||
+        if (!feed_run(&run->source, min64(epoch_runs, runs - done) * stepper_samples(&run->whole),
+                      run_lap, &(lap){&run->whole}, error) ||
             !graft_device_wait(run->device, error))
             return false;
         *seconds += clock_seconds() - start;
@@ -53,26 +53,26 @@ static bool time_steps(trainer *run, int64_t steps, double *seconds, graft_error
 /* The warm-up takes half the budget, since an idle GPU needs a while to raise its clock. */
 static bool time_step(trainer *run, double budget, double *step_seconds, graft_error *error)
 {
-    int64_t steps = 1;
+    int64_t runs = 1;
     double warmed = 0;
     do {
         double seconds;
-        if (!time_steps(run, steps, &seconds, error))
+        if (!time_runs(run, runs, &seconds, error))
             return false;
         warmed += seconds;
-        steps =
-            max64(1, min64(8 * steps, (int64_t)((double)steps * budget / (2 * ROUNDS) / seconds)));
+        runs = max64(1, min64(8 * runs, (int64_t)((double)runs * budget / (2 * ROUNDS) / seconds)));
     } while (warmed < budget / 2);
     double rounds[ROUNDS];
     for (int round = 0; round < ROUNDS; round++)
-        if (!time_steps(run, steps, &rounds[round], error))
+        if (!time_runs(run, runs, &rounds[round], error))
             return false;
-    *step_seconds = median(rounds) / (double)steps;
+    *step_seconds = median(rounds) / (double)(runs * run->whole.joined);
     return true;
 }
 
 typedef struct profile {
     int round, count;
+    char prefix[48]; /* says when a run is several steps */
     struct {
         char label[512];
         double flops, bytes;
@@ -84,7 +84,7 @@ static void record_stage(void *user, const graft_stage *stage)
 {
     profile *times = user;
     int index = (int)min64(times->count++, MOST_STAGES - 1);
-    snprintf(times->stages[index].label, sizeof times->stages[index].label, "%s",
+    snprintf(times->stages[index].label, sizeof times->stages[index].label, "%s%s", times->prefix,
              times->count > MOST_STAGES ? "all later stages" : stage->label);
     times->stages[index].rounds[times->round] += stage->seconds;
     times->stages[index].flops += stage->flops / ROUNDS;
@@ -95,6 +95,8 @@ static bool report_stages(trainer *run, const graft_bench_params *bench, graft_e
 {
     profile *times = allocate(1, sizeof *times, error);
     bool done = times && feed_seek(&run->source, 0, 0, error);
+    if (done && run->whole.joined > 1)
+        snprintf(times->prefix, sizeof times->prefix, "for %d steps: ", (int)run->whole.joined);
     for (; done && times->round < ROUNDS; times->round++) {
         times->count = 0;
         done = graft_program_profile(run->whole.program, record_stage, times, error);

@@ -177,7 +177,7 @@ static bool read_standing(trainer *run, graft_error *error)
             "its run had other data (%lld samples, against %" PRId64
             " now); give the same to resume, or give the file as \"model\" to train on afresh",
             count, run->all.count);
-    if (steps < 0 || steps >= trainer_epoch_steps(run))
+    if (steps < 0 || steps >= trainer_epoch_steps(run) || steps % run->whole.joined)
         return fail_damaged(error);
     now->steps = steps;
     const int64_t begun = (int64_t)json_array_size(rows) + (steps > 0);

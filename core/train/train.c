@@ -97,9 +97,9 @@ static bool run_steps(loop *state, const stepper *steps, int64_t end, int64_t fi
     trainer *run = &state->run;
     standing *now = &run->now;
     while (now->steps < end) {
-        int64_t count =
-            min64(min64(state->burst, end - now->steps), STEPS_A_SUM - now->steps % STEPS_A_SUM);
-        now->steps += count;
+        const int64_t room = min64(end - now->steps, STEPS_A_SUM - now->steps % STEPS_A_SUM);
+        const int64_t count = min64(state->burst, room / steps->joined);
+        now->steps += count * steps->joined;
         bool empty = now->steps == final || now->steps % STEPS_A_SUM == 0;
         double began = clock_seconds();
         double sum;
@@ -125,8 +125,9 @@ static bool train_on(void *user, int64_t end, graft_error *error)
     loop *state = user;
     const trainer *run = &state->run;
     const int64_t steps = trainer_epoch_steps(run);
-    bool done = run_steps(state, &run->whole, end / run->whole.batch,
-                          run->training.count / run->whole.batch) &&
+    const int64_t block = stepper_samples(&run->whole);
+    bool done = run_steps(state, &run->whole, end / block * run->whole.joined,
+                          run->training.count / block * run->whole.joined) &&
                 (end < run->training.count || run_steps(state, &run->last, steps, steps));
     if (!done)
         *error = *state->error;

@@ -1,5 +1,6 @@
 #include "train/trainer.h"
 
+#include "graph/repeat.h"
 #include "plugin/device.h"
 #include "train/augment.h"
 #include "train/checkpoint.h"
@@ -10,7 +11,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { LARGEST_CHUNK_BYTES = 16 << 20, CHUNK_SHRINKING = 4, FEWEST_CHUNKS = 4 };
+enum { LARGEST_CHUNK_BYTES = 16 << 20, CHUNK_SHRINKING = 2, FEWEST_CHUNKS = 4 };
 
 /* Both parts keep the file's order. */
 static bool split_rows(trainer *run, int64_t count, selection *held, graft_error *error)
@@ -133,17 +134,24 @@ static void build_step(const trainer *run, const stepper *out, graft_graph *grap
                 graft_scale(state_objective(state, pass, targets), 1 / (double)out->batch));
 }
 
-static bool create_stepper(trainer *run, stepper *out, int64_t batch, graft_error *error)
+/* For up to `count` samples a run. Starting a step on one sample can cost more than the step, so
+ * those are joined. */
+static bool create_stepper(trainer *run, stepper *out, int64_t count, graft_error *error)
 {
-    out->batch = batch;
+    *out = (stepper){min64(run->params.batch, count), 1};
     graft_graph *graph =
-        create(run, &out->losses, GRAFT_FLOAT32, GRAFT_SHAPE(batch, 1), NULL, error)
+        create(run, &out->losses, GRAFT_FLOAT32, GRAFT_SHAPE(out->batch, 1), NULL, error)
             ? graft_graph_create(error)
             : NULL;
     if (!graph)
         return false;
     build_step(run, out, graph);
-    out->program = graft_program_create(run->device, graph, NULL, error);
+    if (run->params.batch == 1)
+        out->joined = min64(graph_best_repeat(graph), count);
+    graft_graph *joined = out->joined > 1 ? graph_repeat(graph, out->joined, error) : NULL;
+    if (joined || out->joined == 1)
+        out->program = graft_program_create(run->device, joined ? joined : graph, NULL, error);
+    graft_graph_free(joined);
     graft_graph_free(graph);
     return out->program;
 }
@@ -186,12 +194,16 @@ static void free_programs(trainer *run)
 
 static bool create_programs(trainer *run, int64_t chunk, graft_error *error)
 {
-    const int64_t batch = min64(run->params.batch, run->training.count);
-    const int64_t left_over = run->training.count % batch;
     feed *source = &run->source;
     if (!feed_create(source, run->device, &run->all, run->training, &run->params, chunk, error) ||
-        !create_stepper(run, &run->whole, batch, error) ||
-        (left_over && !create_stepper(run, &run->last, left_over, error)) ||
+        !create_stepper(run, &run->whole, run->training.count, error))
+        return false;
+    if (chunk % stepper_samples(&run->whole))
+        return FAIL(error, GRAFT_OUT_OF_MEMORY,
+                    "the device has no room for chunks of %" PRId64 " samples",
+                    stepper_samples(&run->whole));
+    const int64_t left_over = run->training.count % stepper_samples(&run->whole);
+    if ((left_over && !create_stepper(run, &run->last, left_over, error)) ||
         !create_evaluator(run, &run->validation, error) ||
         !create_evaluator(run, &run->test, error))
         return false;
@@ -210,6 +222,9 @@ static bool fit_on_device(trainer *run, graft_error *error)
     const int64_t batch = run->params.batch;
     int64_t steps = min64(max64(1, LARGEST_CHUNK_BYTES / ((int64_t)bytes / run->all.count * batch)),
                           run->training.count / batch / FEWEST_CHUNKS);
+    /* A power of two, so that it holds whole runs of joined steps. */
+    while (steps & (steps - 1))
+        steps &= steps - 1;
     bool streams = steps && room && bytes > room / 4 * 3;
     for (graft_error attempt;; streams = true) {
         if (create_programs(run, streams ? steps * batch : 0, &attempt))

@@ -10,10 +10,16 @@
 
 typedef struct stepper {
     int64_t batch;
+    int64_t joined; /* steps in one run of the program: a power of two, or all that are left */
     graft_program *program;
     /* The running sum for each place in the batch, so no step has to add them up. */
     graft_array *losses;
 } stepper;
+
+static inline int64_t stepper_samples(const stepper *steps)
+{
+    return steps->batch * steps->joined;
+}
 
 /* Samples that are evaluated and never trained on. */
 typedef struct held_out {
@@ -53,7 +59,7 @@ typedef struct trainer {
     int array_count;
     feed source;
     graft_array *step, *rate, *seed;
-    stepper whole, last; /* `last` has no program when the batch divides the samples */
+    stepper whole, last; /* `last` takes the samples left over, and has no program if none are */
     float *host_losses;
 
     standing now;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 static const char *const devices[] = {"cpu", "vulkan", "opencl"};
+enum { QUICK_DEVICES = 2 }; /* PoCL takes seconds to compile a step */
 
 static void the_example_reaches_its_target_error(void **state)
 {
@@ -26,8 +27,9 @@ static void the_example_reaches_its_target_error(void **state)
         "stopped after epoch 5: the last of \"epochs\"; the target error was not reached");
 }
 
-enum { ROWS = 9, EPOCHS = 20, LAYERS = 3, WIDEST = 5 };
-static const int widths[LAYERS + 1] = {3, 5, 4, 2};
+/* Steps on single samples are joined in blocks of 32, so these rows leave a shorter block over. */
+enum { ROWS = 41, EPOCHS = 4, LAYERS = 3, WIDEST = 37 };
+static int widths[LAYERS + 1] = {0, 5, 4, 2};
 static const double RATE = 0.25;
 
 typedef struct perceptron {
@@ -89,16 +91,18 @@ static double backpropagate(perceptron *net, const float *row)
     "graft train --inputs in.csv --targets out.csv --scale=-2:3 --loss sse --optimizer sgd "       \
     "--batch 1 --shuffle no --json "
 
-static void a_table_run_matches_a_loop_in_double(void **state)
+static void match_a_loop_in_double(int columns, size_t device_count)
 {
-    const float(*rows)[5] = (const float(*)[5])random_floats((int64_t)ROWS * 5);
+    const float(*rows)[WIDEST + 2] =
+        (const float(*)[WIDEST + 2]) random_floats((int64_t)ROWS * (WIDEST + 2));
     text inputs = {&test_memory};
     text targets = {&test_memory};
+    widths[0] = columns;
     for (int i = 0; i < ROWS; i++) {
-        text_add(&inputs, "%.9g;%.9g;%.9g;\n", (double)rows[i][0], (double)rows[i][1],
-                 (double)rows[i][2]);
-        text_add(&targets, "%s%.9g,%.9g\n", i ? "" : "u,v\n", (double)rows[i][3],
-                 (double)rows[i][4]);
+        for (int column = 0; column < columns; column++)
+            text_add(&inputs, "%.9g;%s", (double)rows[i][column], column + 1 < columns ? "" : "\n");
+        text_add(&targets, "%s%.9g,%.9g\n", i ? "" : "u,v\n", (double)rows[i][columns],
+                 (double)rows[i][columns + 1]);
     }
     write_text("in.csv", inputs.chars);
     write_text("out.csv", targets.chars);
@@ -111,7 +115,7 @@ static void a_table_run_matches_a_loop_in_double(void **state)
     for (int step = 0; step < EPOCHS * ROWS; step++)
         loss = (step % ROWS ? loss : 0) + backpropagate(&expected, rows[step % ROWS]) / ROWS;
 
-    for (size_t i = 0; i < LENGTH(devices); i++) {
+    for (size_t i = 0; i < device_count; i++) {
         finished run = shell_done(JOB "--device %s --model start --lr %g --epochs %d --output end",
                                   devices[i], RATE, EPOCHS);
         assert_near(json_field(parse_json(run.out), "loss"), loss, 1e-6);
@@ -128,16 +132,40 @@ static void a_table_run_matches_a_loop_in_double(void **state)
     }
 }
 
+/* Past 32 inputs, plain SGD updates the first layer once a block. */
+static void a_table_run_matches_a_loop_in_double(void **state)
+{
+    match_a_loop_in_double(3, QUICK_DEVICES);
+    match_a_loop_in_double(WIDEST, LENGTH(devices));
+}
+
+/* One row has no steps to join, so 41 epochs of it are the measure for one epoch of 41 copies. */
+static void joined_steps_keep_dropout_adam_and_the_schedule(void **state)
+{
+    const char *job =
+        "graft train --layers 'dense(6) dropout(0.3) tanh dense(1)' --target 4 --scale none "
+        "--batch 1 --lr 0.01 --schedule cosine --quiet";
+    const char *predict = "graft predict copy --inputs one.csv --device cpu | tail -1";
+    shell_done("echo 1.5,-2,0.5,3 >one.csv; yes 1.5,-2,0.5,3 | head -41 >many.csv");
+    shell_done("%s --device cpu --inputs one.csv --epochs 41 --output copy", job);
+    const double expected = strtod(shell_done("%s", predict).out, NULL);
+    for (size_t i = 0; i < QUICK_DEVICES; i++) {
+        shell_done("%s --device %s --inputs many.csv --epochs 1 --output copy", job, devices[i]);
+        assert_near(strtod(shell_done("%s", predict).out, NULL), expected, 1e-5);
+    }
+}
+
 /* The cap holds the weights and a few chunks, but not the 1.4 MB of samples. */
 static void streamed_data_gives_the_same_weights(void **state)
 {
-    save_toy_data(40001);
+    /* Whole blocks of joined steps, and a short last batch of 200. */
+    save_toy_data(40032);
     write_text("small.conf", "[vulkan]\nmemory_limit = 1M\n[opencl]\nmemory_limit = 1M\n");
     for (size_t i = 1; i < LENGTH(devices); i++) {
         const char *job =
             FORMAT("graft train --layers 'flatten dropout(0.1) dense(3)' --inputs x.npy "
-                   "--targets y.npy --batch 200 --epochs 2 --json --device %s",
-                   devices[i]);
+                   "--targets y.npy --batch %d --epochs 2 --json --device %s",
+                   i == 1 ? 200 : 1, devices[i]);
         finished whole = shell_done("%s --output whole", job);
         finished streamed = shell_done("%s --output streamed --config small.conf", job);
         assert_null(strstr(whole.err, "streamed"));
@@ -149,4 +177,5 @@ static void streamed_data_gives_the_same_weights(void **state)
 }
 
 RUN_TESTS(TEST(the_example_reaches_its_target_error), TEST(a_table_run_matches_a_loop_in_double),
+          TEST(joined_steps_keep_dropout_adam_and_the_schedule),
           TEST(streamed_data_gives_the_same_weights))

@@ -4,15 +4,13 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define NETWORK "conv2d(4, 3) batch_norm relu flatten dropout(0.25) dense(3)"
-
 static bool cancel_at(void *countdown, const graft_progress *progress)
 {
     return --*(int *)countdown > 0;
 }
 
 /* Every report is a place to stop: within an epoch, before its short batch, and at its end. */
-static void a_run_resumed_from_anywhere_ends_on_the_same_bits(void **state)
+static void resume_from_anywhere(const char *layers, int64_t batch)
 {
     graft_device *device = open_device("cpu", NULL);
     graft_data *data = toy_data(100);
@@ -22,12 +20,12 @@ static void a_run_resumed_from_anywhere_ends_on_the_same_bits(void **state)
                                          .augment = "flip crop(1)",
                                          .lr = 0.05,
                                          .clip = 1,
-                                         .batch = 7,
+                                         .batch = batch,
                                          .epochs = 3,
                                          .seed = (uint64_t)1 << 63,
                                          .validation = 0.2,
                                          .result = &whole};
-    graft_model *model = train_model(device, NETWORK, data, settings);
+    graft_model *model = train_model(device, layers, data, settings);
     assert_done(graft_model_save(model, "whole", &last_error));
     graft_model_free(model);
     for (int reports = 1; reports < 6; reports++) {
@@ -38,7 +36,7 @@ static void a_run_resumed_from_anywhere_ends_on_the_same_bits(void **state)
         params.progress = cancel_at;
         params.progress_user = &countdown;
         params.checkpoint = "state";
-        model = graft_model_parse(NETWORK, NULL);
+        model = graft_model_parse(layers, NULL);
         while (!graft_train(device, model, data, &params, &last_error)) {
             require(last_error.status == GRAFT_CANCELLED, "%s", last_error.message);
             params = (graft_train_params){.resume = "state",
@@ -58,6 +56,12 @@ static void a_run_resumed_from_anywhere_ends_on_the_same_bits(void **state)
     }
     graft_data_free(data);
     graft_device_free(device);
+}
+
+static void a_run_resumed_from_anywhere_ends_on_the_same_bits(void **state)
+{
+    resume_from_anywhere("conv2d(4, 3) batch_norm relu flatten dropout(0.25) dense(3)", 7);
+    resume_from_anywhere("flatten dropout(0.25) dense(3)", 1);
 }
 
 static void more_epochs_go_on_from_a_checkpoint(void **state)
