@@ -47,7 +47,7 @@ static int with_subject(const invocation *given,
     loaded.data = loaded.model ? graft_data_load(&files, &error) : NULL;
     if (loaded.data && files.labelled && !graft_data_targets(loaded.data))
         status = usage_error(given, "--targets is missing, or --target for a column of the inputs");
-    else if (loaded.data &&
+    else if (loaded.data && graft_model_fit_inputs(loaded.model, loaded.data, &error) &&
              (!files.labelled || graft_model_infer_targets(loaded.model, loaded.data, &error)))
         loaded.device = graft_device_open(&given->device, &error);
     if (loaded.device) {

@@ -1,7 +1,7 @@
 /* A model's file: a state_dict in safetensors, with one JSON document in the metadata. */
 #include "data/preprocessing.h"
 #include "io/npz.h"
-#include "nn/model.h"
+#include "onnx/model.h"
 
 #include <stdlib.h>
 
@@ -89,11 +89,13 @@ static bool read_description(json_t *description, graft_model **model, graft_err
                     "its format version is %lld and this Graft reads up to %d; upgrade Graft",
                     version, FORMAT_VERSION);
     const char *layers = json_string_value(json_object_get(description, "layers"));
+    const char *graph = json_string_value(json_object_get(description, "onnx"));
     graft_shape input;
-    if (version < 1 || !layers || !shape_from_json(json_object_get(description, "input"), &input) ||
-        input.rank < 1 || input.rank == GRAFT_MAX_RANK || !graft_shape_count(&input))
+    if (version < 1 || !layers == !graph ||
+        !shape_from_json(json_object_get(description, "input"), &input) || input.rank < 1 ||
+        input.rank == GRAFT_MAX_RANK || !graft_shape_count(&input))
         return fail_damaged(error);
-    *model = graft_model_parse(layers, error);
+    *model = graph ? onnx_model_parse(graph, error) : graft_model_parse(layers, error);
     model_state *state = *model ? state_create(*model, input, error) : NULL;
     if (!state)
         return false;
@@ -122,6 +124,8 @@ graft_model *model_read(const safetensors *file, graft_error *error)
 
 graft_model *graft_model_load(const char *path, graft_error *error)
 {
+    if (path && path_ends_with(path, ".onnx"))
+        return onnx_model_load(path, error);
     safetensors file;
     graft_model *model =
         safetensors_open(&file, path ? path : "", error) ? model_read(&file, error) : NULL;
@@ -188,5 +192,7 @@ bool graft_model_save(const graft_model *model, const char *path, graft_error *e
     if (!model || !model->state || !path)
         return FAIL(error, GRAFT_INVALID,
                     "saving needs a path, and a model that was trained or loaded");
+    if (path_ends_with(path, ".onnx"))
+        return graft_model_export(model, path, error);
     return state_save(model->state, NULL, NULL, 0, path, error);
 }

@@ -3,6 +3,8 @@
 #include "io/ini.h"
 #include "train/job_keys.h"
 
+#include <graft/onnx.h>
+
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -169,6 +171,8 @@ static bool load_data(graft_job *job, graft_error *error)
     files.labelled = true;
     data_pattern pattern = info ? model_pattern(info) : (data_pattern){0};
     job->data = data_load(&files, info ? &pattern : NULL, error);
+    if (job->data && !graft_model_fit_inputs(job->model, job->data, error))
+        return false;
     if (!job->data || !job->values[KEY_TEST_INPUTS])
         return job->data;
     if (!info)

@@ -67,10 +67,6 @@ static bool set_resize(job_settings *settings, const char *value, graft_error *e
     return true;
 }
 
-CHECK(check_output,
-      !path_ends_with(value, ".onnx") ||
-          FAIL(error, GRAFT_UNSUPPORTED,
-               "models are saved as safetensors, not ONNX; end the name in .safetensors"))
 CHECK(check_checkpoint,
       (!path_ends_with(value, ".onnx") && !path_ends_with(value, ".npz")) ||
           FAIL(error, GRAFT_INVALID, "a checkpoint is safetensors; end its name in .safetensors"))
@@ -140,8 +136,7 @@ const key_row job_keys[KEYS] = {
         TRAIN(WHOLE, patience), MAY_CHANGE, 1, INT32_MAX},
     [KEY_TARGET_ERROR] = {{"target-error", "LOSS", "stop when an epoch's mean loss is this low"},
         TRAIN(NUMBER, target_error), MAY_CHANGE, 0, LARGEST},
-    [KEY_OUTPUT] = {{"output", PATH, "where to save the model (.safetensors; .npz for weights)"},
-        .check = check_output},
+    [KEY_OUTPUT] = {{"output", PATH, "where to save the model: .safetensors, .onnx, or .npz for weights"}},
     [KEY_CHECKPOINT] = {{"checkpoint", PATH, "the run's state, saved each epoch and on Ctrl-C"},
         TRAIN(TEXT, checkpoint), .check = check_checkpoint},
     [KEY_HISTORY] = {{"history", PATH, "a CSV file of each epoch's time and losses"},

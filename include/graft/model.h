@@ -13,9 +13,10 @@ typedef struct graft_model graft_model;
 /* A model with no sizes or weights yet, from a list such as "flatten dense(256) relu dense(10)".
  * Training gives it both. */
 GRAFT_API graft_model *graft_model_parse(const char *layers, graft_error *error);
+/* From Graft's own file, or from one whose name ends in .onnx. */
 GRAFT_API graft_model *graft_model_load(const char *path, graft_error *error);
-/* Writes a safetensors file, or to a name that ends in .npz the weights alone. An existing file is
- * replaced whole or not at all. */
+/* Writes a safetensors file; to a name that ends in .onnx, ONNX; in .npz, the weights alone. An
+ * existing file is replaced whole or not at all. */
 GRAFT_API bool graft_model_save(const graft_model *model, const char *path, graft_error *error);
 GRAFT_API void graft_model_free(graft_model *model);
 
