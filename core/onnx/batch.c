@@ -127,6 +127,37 @@ static void widen(application *use, const onnx_step *step, graft_shape *shape)
     run->widened[step->outputs[0]] = wider;
 }
 
+static bool is_among(const onnx_step *step, const operator_kind *table)
+{
+    while (table->name && table != step->kind)
+        table++;
+    return table->name;
+}
+
+/* Exporters write strided views and assignments as computed indices over the whole batch, which
+ * cannot be followed. Where the file says that the batch is free, it is believed about these. */
+static void trust_indices(application *use, const onnx_step *step)
+{
+    probe *run = (probe *)use;
+    const graft_node *y = step->outputs[0] == ABSENT ? NULL : use->operands[step->outputs[0]].node;
+    if (!y || !is_among(step, index_operators) || !trace_of(run, y).mixer)
+        return;
+    for (size_t i = 0; i < step->node->n_input; i++) {
+        const graft_node *x =
+            step->inputs[i] == ABSENT ? NULL : use->operands[step->inputs[i]].node;
+        if (x && trace_of(run, x).mixer)
+            return;
+    }
+    for (int axis = y->shape.rank - 1; axis >= 0; axis--)
+        if (y->shape.sizes[axis] % MANY == 0)
+            run->traces.items[y->id] = (trace){shape_span(y->shape, axis, y->shape.rank) / MANY};
+}
+
+static int64_t declared_batch(const onnx_plan *plan)
+{
+    return plan->info.inputs->shape.sizes[0];
+}
+
 static bool build(void *context)
 {
     probe *run = context;
@@ -162,16 +193,12 @@ static bool try_batch(probe *run, arena *memory, const onnx_plan *plan, graft_sh
     network net = {.graph = graph};
     run->use =
         (application){plan, memory, graph, .net = &net, .reshape = run->original ? widen : NULL};
+    run->use.watch = batch == MANY && declared_batch(plan) < 1 ? trust_indices : NULL;
     run->input = shape_prepend(batch, sample);
     bool done = graph && (application_guard(&run->use, build) || graft_graph_check(graph, error));
     graft_graph_free(graph);
     run->use.net = NULL;
     return done;
-}
-
-static int64_t declared_batch(const onnx_plan *plan)
-{
-    return plan->info.inputs->shape.sizes[0];
 }
 
 bool batch_builds(arena *memory, const onnx_plan *plan, graft_shape sample, graft_error *error)
@@ -198,14 +225,6 @@ static bool computes_alike(const probe *few, const probe *many)
     return true;
 }
 
-static bool is_recurrent(const onnx_step *step)
-{
-    for (const operator_kind *kind = recurrent_operators; kind->name; kind++)
-        if (step->kind == kind)
-            return true;
-    return false;
-}
-
 /* Zeros are the default, and hold the batch's size. Returns whether the graph has a loop. */
 static bool drop_zero_states(const probe *few, const onnx_body *body)
 {
@@ -213,9 +232,10 @@ static bool drop_zero_states(const probe *few, const onnx_body *body)
     bool loops = false;
     for (const onnx_step *step = body->steps.items; step < body->steps.items + body->steps.count;
          step++) {
-        loops |= is_recurrent(step);
-        for (size_t i = FIRST_STATE;
-             is_recurrent(step) && i < FIRST_STATE + STATES && i < step->node->n_input; i++) {
+        loops |= is_among(step, recurrent_operators);
+        for (size_t i = FIRST_STATE; is_among(step, recurrent_operators) &&
+                                     i < FIRST_STATE + STATES && i < step->node->n_input;
+             i++) {
             const graft_tensor *state =
                 step->inputs[i] == ABSENT ? NULL : &few->use.operands[step->inputs[i]].host.tensor;
             bool zeros = state && state->values;

@@ -2,15 +2,13 @@
 #include "onnx/operation.h"
 
 enum { X, W, R, B, LENGTHS, FIRST_STATE, PEEPHOLES = 7 };
-enum { MOST_GATES = 4 };
 
 typedef graft_node *activation(graft_node *x);
 
 /* One direction's weights and settings. */
 typedef struct cell {
     const struct cell_kind *kind;
-    graft_node *weights[MOST_GATES]; /* [units, units], for the state to multiply */
-    graft_node *biases[MOST_GATES];  /* of those products */
+    graft_node *weights, *bias; /* for the state: [gates * units, units], and [gates * units] */
     graft_node *peepholes[3];
     graft_node *lengths;
     activation *activations[3];
@@ -22,74 +20,68 @@ typedef struct cell_kind {
     size_t gates, states;
     size_t activation_count;
     activation *activations[3];
-    /* `inputs` is each gate's share of this step's input. */
-    void (*step)(const cell *own, graft_node *const *states, graft_node *const *inputs,
-                 graft_node **next);
+    /* `inward` is this step's input times its weights, for all gates. */
+    void (*step)(const cell *own, graft_node *const *states, graft_node *inward, graft_node **next);
 } cell_kind;
 
-static graft_node *recurrence(const cell *own, int gate, graft_node *hidden)
+static graft_node *activate(const cell *own, int which, graft_node *x)
 {
-    return graft_add(graft_matmul(hidden, own->weights[gate]), own->biases[gate]);
-}
-
-static graft_node *activate(const cell *own, int which, graft_node *a, graft_node *b)
-{
-    graft_node *x = graft_add(a, b);
     if (own->limit > 0)
         x = graft_minimum(graft_maximum(x, node_like(x, -own->limit)), node_like(x, own->limit));
     return own->activations[which](x);
 }
 
-static void plain_step(const cell *own, graft_node *const *states, graft_node *const *inputs,
+static void plain_step(const cell *own, graft_node *const *states, graft_node *inward,
                        graft_node **next)
 {
-    next[0] = activate(own, 0, inputs[0], recurrence(own, 0, states[0]));
+    next[0] = activate(own, 0, graft_add(inward, affine(states[0], own->weights, own->bias)));
 }
 
-static void gru_step(const cell *own, graft_node *const *states, graft_node *const *inputs,
+static void gru_step(const cell *own, graft_node *const *states, graft_node *inward,
                      graft_node **next)
 {
-    graft_node *keep = activate(own, 0, inputs[0], recurrence(own, 0, states[0]));
-    graft_node *reset = activate(own, 0, inputs[1], recurrence(own, 1, states[0]));
-    graft_node *fresh =
-        activate(own, 1, inputs[2],
-                 own->resets_late ? graft_multiply(reset, recurrence(own, 2, states[0]))
-                                  : recurrence(own, 2, graft_multiply(reset, states[0])));
+    enum { KEEP, RESET, FRESH, GATES };
+    graft_node *inputs[GATES], *looped[GATES], *weights[GATES], *biases[GATES];
+    graft_split(inward, 1, GATES, NULL, inputs);
+    graft_split(affine(states[0], own->weights, own->bias), 1, GATES, NULL, looped);
+    graft_split(own->weights, 0, GATES, NULL, weights);
+    graft_split(own->bias, 0, GATES, NULL, biases);
+    graft_node *keep = activate(own, 0, graft_add(inputs[KEEP], looped[KEEP]));
+    graft_node *reset = activate(own, 0, graft_add(inputs[RESET], looped[RESET]));
+    graft_node *recalled =
+        own->resets_late ? graft_multiply(reset, looped[FRESH])
+                         : affine(graft_multiply(reset, states[0]), weights[FRESH], biases[FRESH]);
+    graft_node *fresh = activate(own, 1, graft_add(inputs[FRESH], recalled));
     next[0] = graft_add(fresh, graft_multiply(keep, graft_subtract(states[0], fresh)));
 }
 
-static graft_node *lstm_gate(const cell *own, int gate, graft_node *const *inputs,
-                             graft_node *hidden, graft_node *memory)
+static graft_node *lstm_gate(const cell *own, int gate, graft_node *const *sums, graft_node *memory)
 {
-    graft_node *sum = recurrence(own, gate, hidden);
-    if (own->peepholes[gate])
-        sum = graft_add(sum, graft_multiply(own->peepholes[gate], memory));
-    return activate(own, 0, inputs[gate], sum);
+    graft_node *peephole = own->peepholes[gate];
+    return activate(
+        own, 0, peephole ? graft_add(sums[gate], graft_multiply(peephole, memory)) : sums[gate]);
 }
 
-static void lstm_step(const cell *own, graft_node *const *states, graft_node *const *inputs,
+static void lstm_step(const cell *own, graft_node *const *states, graft_node *inward,
                       graft_node **next)
 {
-    enum { IN, OUT, FORGET, CANDIDATE };
-    graft_node *candidate =
-        activate(own, 1, inputs[CANDIDATE], recurrence(own, CANDIDATE, states[0]));
-    next[1] =
-        graft_add(graft_multiply(lstm_gate(own, FORGET, inputs, states[0], states[1]), states[1]),
-                  graft_multiply(lstm_gate(own, IN, inputs, states[0], states[1]), candidate));
-    next[0] = graft_multiply(lstm_gate(own, OUT, inputs, states[0], next[1]),
-                             own->activations[2](next[1]));
+    enum { IN, OUT, FORGET, CANDIDATE, GATES };
+    graft_node *sums[GATES];
+    graft_split(graft_add(affine(states[0], own->weights, NULL), inward), 1, GATES, NULL, sums);
+    next[1] = graft_add(
+        graft_multiply(lstm_gate(own, FORGET, sums, states[1]), states[1]),
+        graft_multiply(lstm_gate(own, IN, sums, states[1]), activate(own, 1, sums[CANDIDATE])));
+    next[0] = graft_multiply(lstm_gate(own, OUT, sums, next[1]), own->activations[2](next[1]));
 }
 
-/* Past the end of its sequence, a sample's states stand still. The last item is the step's number.
- */
+/* Past the end of its sequence, a sample's states stand still. Item 1 is the step's number. */
 static void scan_step(void *user, graft_node *const *states, graft_node *const *items,
                       graft_node **next)
 {
     const cell *own = user;
-    own->kind->step(own, states, items, next);
+    own->kind->step(own, states, items[0], next);
     for (size_t i = 0; own->lengths && i < own->kind->states; i++)
-        next[i] =
-            graft_select(graft_less(items[own->kind->gates], own->lengths), next[i], states[i]);
+        next[i] = graft_select(graft_less(items[1], own->lengths), next[i], states[i]);
 }
 
 static void read_activations(operation *op, cell *own, size_t direction)
@@ -132,27 +124,24 @@ static graft_node *part_of(operation *op, graft_node *x, int64_t direction, graf
 static void run_direction(operation *op, cell own, graft_node *x, int64_t direction, bool reverse,
                           graft_node **results)
 {
-    const size_t gates = own.kind->gates;
     const int64_t steps = x->shape.sizes[0];
     const int64_t batch = x->shape.sizes[1];
     const int64_t units = op_input(op, R)->shape.sizes[2];
-    const int64_t width = (int64_t)gates * units;
-    graft_node *inward[MOST_GATES], *biases[2 * MOST_GATES], *sequences[MOST_GATES + 1];
-    graft_split(part_of(op, op_input(op, W), direction, GRAFT_SHAPE(width, x->shape.sizes[2])), 0,
-                gates, NULL, inward);
-    graft_split(part_of(op, op_input(op, R), direction, GRAFT_SHAPE(width, units)), 0, gates, NULL,
-                own.weights);
-    graft_split(part_of(op, op_input(op, B), direction, GRAFT_SHAPE(2 * width)), 0, 2 * gates, NULL,
+    const int64_t width = (int64_t)own.kind->gates * units;
+    graft_node *inward =
+        part_of(op, op_input(op, W), direction, GRAFT_SHAPE(width, x->shape.sizes[2]));
+    graft_node *biases[2];
+    graft_split(part_of(op, op_input(op, B), direction, GRAFT_SHAPE(2 * width)), 0, 2, NULL,
                 biases);
+    own.weights = part_of(op, op_input(op, R), direction, GRAFT_SHAPE(width, units));
+    /* Only a GRU needs the two biases apart. */
+    own.bias = own.kind->step == gru_step ? biases[1] : NULL;
     if (op_operand(op, PEEPHOLES))
         graft_split(part_of(op, op_input(op, PEEPHOLES), direction, GRAFT_SHAPE(3 * units)), 0, 3,
                     NULL, own.peepholes);
-    for (size_t gate = 0; gate < gates; gate++) {
-        sequences[gate] = op_sound(op, affine(x, inward[gate], biases[gate]));
-        own.weights[gate] = graft_transpose(own.weights[gate], 0, 1);
-        own.biases[gate] = biases[gates + gate];
-    }
-    sequences[gates] = op_sound(op, graft_range(op->graph, GRAFT_SHAPE(steps, 1, 1)));
+    graft_node *sequences[] = {
+        op_sound(op, affine(x, inward, own.bias ? biases[0] : graft_add(biases[0], biases[1]))),
+        op_sound(op, graft_range(op->graph, GRAFT_SHAPE(steps, 1, 1)))};
     read_activations(op, &own, (size_t)direction);
     graft_node *initial[2], *last[2], *history[2];
     for (size_t i = 0; i < own.kind->states; i++) {
@@ -161,11 +150,11 @@ static void run_direction(operation *op, cell own, graft_node *x, int64_t direct
             given = op_sound(op, graft_transpose(given, 0, op_whole(op, "layout", 0)));
         initial[i] = part_of(op, given, direction, GRAFT_SHAPE(batch, units));
     }
-    graft_scan(&(graft_scan_params){own.kind->states, gates + !!own.lengths, initial, sequences,
+    graft_scan(&(graft_scan_params){own.kind->states, own.lengths ? 2 : 1, initial, sequences,
                                     .reverse = reverse, .step = scan_step, .user = &own},
                last, history);
     if (own.lengths)
-        history[0] = node_only_where(graft_less(sequences[gates], own.lengths), true, history[0]);
+        history[0] = node_only_where(graft_less(sequences[1], own.lengths), true, history[0]);
     results[0] = graft_reshape(history[0], GRAFT_SHAPE(steps, 1, batch, units));
     for (size_t i = 0; i < own.kind->states; i++)
         results[1 + i] = graft_reshape(last[i], GRAFT_SHAPE(1, batch, units));
@@ -180,7 +169,8 @@ static graft_node *recur(operation *op, const cell_kind *kind)
     graft_node *x = op_sound(op, graft_transpose(op_input(op, X), 0, batch_first));
     const graft_shape square = op_input(op, R)->shape;
     if (x->shape.rank != 3 || square.rank != 3 || batch_first & ~1 ||
-        !graft_shape_count(&x->shape) || square.sizes[0] != (int64_t)directions ||
+        !graft_shape_count(&x->shape) || !graft_shape_count(&square) ||
+        square.sizes[0] != (int64_t)directions ||
         op_whole(op, "hidden_size", (int)square.sizes[2]) != square.sizes[2])
         REFUSE(op, "its input %s or its weights %s do not fit its attributes",
                shape_phrase(x->shape).chars, shape_phrase(square).chars);

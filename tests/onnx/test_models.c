@@ -74,6 +74,13 @@ static void a_fixed_batch_takes_any_number_of_samples(void **state)
                              node("Split a > y z axis=1 num_outputs=2")),
                         batch, same);
     }
+    assert_shuffles(FREE,
+                    JOIN(integers("zero", (graft_shape){0}, &(int64_t){0}),
+                         integers("one", (graft_shape){0}, &(int64_t){1}), LIST_OF("flat", -1),
+                         node("Size x > n"), node("Range zero n one > r"), node("Shape x > s"),
+                         node("Reshape r s > i"), node("Reshape x flat > f"),
+                         node("Gather f i > y")),
+                    FREE, same);
     /* With one sample these change nothing, and with more they would mix them. */
     assert_shuffles(1, node("ReduceMax x > y axes=0,"), 1, same);
     assert_shuffles(
