@@ -1,101 +1,138 @@
-/* The bins to remove lie in a few columns of the spectrum, and a real picture's columns come in
- * mirrored pairs. So only those few are transformed, and the low part is then subtracted. */
+/* The bins to remove lie in the spectrum's first few rows and in their mirror images, which a real
+ * picture only repeats. So just those rows are computed, and the low part that they make is
+ * subtracted from the picture.
+ *
+ * To get the first `rows` bins of a column, take every `phases`-th pixel from each start, transform
+ * these short lines, and add them up, each turned by its start's delay. */
 #include "filter.h"
 
 #include <math.h>
+#include <stdlib.h>
+
+enum { MOST_PHASES = 8, MOST_BANDS = 256 };
+enum { COSINES, SINES, WEIGHTS, TABLES };
 
 /* In grey levels. Less is rounding, which a flat picture must not have stretched to white. */
 static const double FAINTEST = 0.01;
 
 typedef struct design {
-    graft_graph *graph;
     int64_t height, width;
-    int64_t columns; /* 0, 1, ... hold bins to remove */
     double radius;
+    int64_t rows, phases; /* their product is the height */
+    graft_graph *graph;
+    graft_node *tables[TABLES];
 } design;
+
+/* A bin that goes counts twice, for its mirror image too, unless it is in that image's row. */
+static double table_entry(const design *plan, int table, double row, double column)
+{
+    const double height = (double)plan->height;
+    if (table != WEIGHTS)
+        return (table == COSINES ? cos : sin)(2 * M_PI * row * column / height);
+    const double across = fmin(column, (double)plan->width - column);
+    if (row * row + across * across >= plan->radius * plan->radius || 2 * row > height)
+        return 0;
+    return (row == 0 || 2 * row == height ? 1.0 : 2.0) / (double)plan->phases;
+}
+
+static bool add_table(design *plan, graft_device *device, int table, graft_error *error)
+{
+    const int64_t columns = table == WEIGHTS ? plan->width : plan->phases;
+    float *values = malloc((size_t)(plan->rows * columns) * sizeof *values);
+    *error = (graft_error){GRAFT_OUT_OF_MEMORY, "out of host memory"};
+    for (int64_t row = 0; values && row < plan->rows; row++)
+        for (int64_t column = 0; column < columns; column++)
+            values[row * columns + column] =
+                (float)table_entry(plan, table, (double)row, (double)column);
+    const graft_array_params params = {table == WEIGHTS ? GRAFT_SHAPE(plan->rows, 1, columns)
+                                                        : GRAFT_SHAPE(plan->rows, columns, 1),
+                                       .values = values};
+    graft_array *array = values ? graft_array_create(device, &params, error) : NULL;
+    plan->tables[table] = graft_input(plan->graph, array);
+    graft_array_free(array);
+    free(values);
+    return array;
+}
+
+/* z is [rows, phases, width]. */
+static graft_complex delay(const design *plan, graft_complex z, double sign)
+{
+    graft_node *cosines = plan->tables[COSINES];
+    graft_node *sines = plan->tables[SINES];
+    return (graft_complex){graft_add(graft_multiply(z.real, cosines),
+                                     graft_scale(graft_multiply(z.imaginary, sines), sign)),
+                           graft_add(graft_multiply(z.imaginary, cosines),
+                                     graft_scale(graft_multiply(z.real, sines), -sign))};
+}
+
+/* Unlike a reduction, a sum of slices fuses with the transform that reads it. */
+static graft_node *add_phases(const design *plan, graft_node *x)
+{
+    graft_node *sum = graft_slice(x, 1, 0, 1, 1);
+    for (int64_t phase = 1; phase < plan->phases; phase++)
+        sum = graft_add(sum, graft_slice(x, 1, phase, phase + 1, 1));
+    return sum;
+}
+
+static graft_node *low_part(const design *plan, graft_node *picture)
+{
+    graft_node *weights = plan->tables[WEIGHTS];
+    graft_complex z = delay(plan, graft_fft((graft_complex){picture}, 0), 1);
+    z = graft_fft((graft_complex){add_phases(plan, z.real), add_phases(plan, z.imaginary)}, 2);
+    z = (graft_complex){graft_multiply(z.real, weights), graft_multiply(z.imaginary, weights)};
+    return graft_ifft(delay(plan, graft_ifft(z, 2), -1), 0).real;
+}
 
 static graft_node *constant(const design *plan, double value)
 {
     return graft_constant(plan->graph, GRAFT_FLOAT32, value);
 }
 
-static graft_node *positions(const design *plan, int axis)
+/* Each row finds the peak among the bands' own, which spares a GPU a dispatch. */
+static graft_node *find_peak(const design *plan, graft_node *size)
 {
-    const graft_shape shape = GRAFT_SHAPE(plan->height, plan->columns);
-    const graft_shape line = axis ? GRAFT_SHAPE(1, plan->columns) : GRAFT_SHAPE(plan->height, 1);
-    return graft_broadcast(graft_range(plan->graph, line), shape);
-}
-
-/* Squares wrap in integers, but their difference from the radius's is exact where it is small; and
- * where it is large, float32 has its sign right. */
-static graft_node *is_near(const design *plan, graft_node *down, graft_node *across)
-{
-    const double limit = ceil(plan->radius * plan->radius);
-    graft_node *gaps[2];
-    for (int exact = 0; exact < 2; exact++) {
-        graft_node *y = graft_cast(down, exact ? GRAFT_UINT32 : GRAFT_FLOAT32);
-        graft_node *x = graft_cast(across, exact ? GRAFT_UINT32 : GRAFT_FLOAT32);
-        graft_node *square = graft_add(graft_multiply(y, y), graft_multiply(x, x));
-        gaps[exact] = graft_subtract(square, graft_constant(plan->graph, graft_node_type(square),
-                                                            exact ? fmod(limit, 0x1p32) : limit));
-    }
-    graft_node *small = graft_less(graft_abs(gaps[0]), constant(plan, 0x1p30));
-    graft_node *exact = graft_cast(graft_cast(gaps[1], GRAFT_INT32), GRAFT_FLOAT32);
-    return graft_less(graft_select(small, exact, gaps[0]), constant(plan, 0));
-}
-
-/* 0 for a bin that stays; else 2, or 1 in a column that is its own mirror image. */
-static graft_node *bin_weights(const design *plan)
-{
-    graft_node *row = positions(plan, 0);
-    graft_node *column = positions(plan, 1);
-    graft_node *down = graft_minimum(row, graft_shift(graft_negate(row), (double)plan->height));
-    graft_node *paired = graft_multiply(
-        graft_cast(column, GRAFT_FLOAT32),
-        graft_shift(graft_scale(graft_cast(column, GRAFT_FLOAT32), -2), (double)plan->width));
-    graft_node *weight = graft_shift(graft_minimum(paired, constant(plan, 1)), 1);
-    return graft_select(is_near(plan, down, column), weight, constant(plan, 0));
-}
-
-static graft_node *low_part(const design *plan, graft_node *picture)
-{
-    graft_complex z = graft_fft((graft_complex){picture}, 1);
-    z = graft_fft((graft_complex){graft_slice(z.real, 1, 0, plan->columns, 1),
-                                  graft_slice(z.imaginary, 1, 0, plan->columns, 1)},
-                  0);
-    graft_node *weights = bin_weights(plan);
-    z = graft_ifft(
-        (graft_complex){graft_multiply(z.real, weights), graft_multiply(z.imaginary, weights)}, 0);
-    const int64_t rest = plan->width - plan->columns;
-    z = (graft_complex){graft_pad(z.real, 1, 0, rest, 0), graft_pad(z.imaginary, 1, 0, rest, 0)};
-    return graft_ifft(z, 1).real;
+    int64_t bands = MOST_BANDS;
+    while (plan->height % bands)
+        bands--;
+    size = graft_reshape(size, GRAFT_SHAPE(bands, plan->height / bands * plan->width));
+    graft_node *peaks = graft_transpose(graft_reduce(size, GRAFT_REDUCE_MAX, 1 << 1), 0, 1);
+    peaks = graft_broadcast(peaks, GRAFT_SHAPE(plan->height, bands));
+    return graft_reduce(peaks, GRAFT_REDUCE_MAX, 1 << 1);
 }
 
 static void build(const filter *self, const design *plan)
 {
-    graft_node *picture = graft_cast(graft_input(plan->graph, self->input), GRAFT_FLOAT32);
-    graft_node *size =
-        plan->columns ? graft_abs(graft_subtract(picture, low_part(plan, picture))) : picture;
-    graft_node *peak = graft_reduce(size, GRAFT_REDUCE_MAX, 3);
+    graft_node *pixels = graft_reshape(graft_input(plan->graph, self->input),
+                                       GRAFT_SHAPE(plan->rows, plan->phases, plan->width));
+    graft_node *picture = graft_cast(pixels, GRAFT_FLOAT32);
+    graft_node *size = graft_reshape(graft_abs(graft_subtract(picture, low_part(plan, picture))),
+                                     GRAFT_SHAPE(plan->height, plan->width));
+    graft_node *peak = find_peak(plan, size);
     graft_node *gain = graft_select(graft_less(peak, constant(plan, FAINTEST)), constant(plan, 0),
                                     graft_divide(constant(plan, UINT8_MAX), peak));
-    graft_assign(self->output,
-                 graft_cast(graft_shift(graft_multiply(size, gain), 0.5), GRAFT_UINT8));
+    graft_node *levels = graft_shift(graft_multiply(size, gain), 0.5);
+    graft_assign(self->output, graft_cast(levels, GRAFT_UINT8));
 }
 
 bool filter_create(filter *self, graft_device *device, int64_t height, int64_t width, double radius,
                    graft_error *error)
 {
+    design plan = {height, width, radius, .phases = MOST_PHASES};
+    while (plan.phases > 1 &&
+           (height % plan.phases || radius * (double)plan.phases > (double)height))
+        plan.phases--;
+    plan.rows = height / plan.phases;
     const graft_array_params picture = {GRAFT_SHAPE(height, width), GRAFT_UINT8};
     *self = (filter){graft_array_create(device, &picture, error)};
     self->output = self->input ? graft_array_create(device, &picture, error) : NULL;
-    design plan = {self->output ? graft_graph_create(error) : NULL, height, width, width / 2 + 1,
-                   fmin(radius, (double)(height + width))};
-    if (!plan.graph)
-        return false;
-    plan.columns = (int64_t)fmin(ceil(plan.radius), (double)plan.columns);
-    build(self, &plan);
-    self->program = graft_program_create(device, plan.graph, NULL, error);
+    plan.graph = self->output ? graft_graph_create(error) : NULL;
+    bool done = plan.graph;
+    for (int table = 0; done && table < TABLES; table++)
+        done = add_table(&plan, device, table, error);
+    if (done) {
+        build(self, &plan);
+        self->program = graft_program_create(device, plan.graph, NULL, error);
+    }
     graft_graph_free(plan.graph);
     return self->program;
 }
