@@ -30,9 +30,9 @@ static graft_node *with_constant(graft_op op, graft_node *x, double constant)
 static graft_node *normal(graft_node *bits)
 {
     static const double coefficients[] = {
-        -1.47098847e-05, 5.57758356e-05, 0.000347342608, -0.00230479747, 0.00305390977,
-        0.00703036077,   -0.0227594262,  0.004603166,    0.0660306602,   -0.120261576,
-        0.0589147061,    1.58893637,     2.70879385};
+        -1.89625432e-05, 7.28946278e-05, 0.000385273989, -0.00257037242, 0.00333216531,
+        0.00742132031,   -0.0234829736,  0.00450632062,  0.0665628065,   -0.12031383,
+        0.0587882541,    1.58894833,     2.70879871};
     graft_node *low = graft_cast(with_constant(GRAFT_OP_AND, bits, INT32_MAX), GRAFT_INT32);
     graft_node *q = graft_shift(graft_scale(graft_cast(low, GRAFT_FLOAT32), 0x1p-31), 0x1p-32);
     graft_node *two = node_like(q, 2);
@@ -65,19 +65,19 @@ static graft_node *first_values(graft_node *all, graft_shape shape)
     return graft_reshape(graft_slice(flat, 0, 0, graft_shape_count(&shape), 1), shape);
 }
 
-static void add_blocks(graft_node **block, graft_node *const *start, graft_node *count)
+/* The high word that goes with a low word which has moved on from the state's. */
+static graft_node *high_word(graft_node *const *state, graft_node *low)
 {
-    block[BLOCK_LOW] = graft_add(start[BLOCK_LOW], count);
-    graft_node *carry = graft_less(block[BLOCK_LOW], start[BLOCK_LOW]);
-    block[BLOCK_HIGH] = graft_add(start[BLOCK_HIGH], graft_cast(carry, GRAFT_UINT32));
+    graft_node *carry = graft_less(low, state[BLOCK_LOW]);
+    return graft_add(state[BLOCK_HIGH], graft_cast(carry, GRAFT_UINT32));
 }
 
 /* Selecting among one counter's words lets a kernel that takes four neighbours share the rounds. */
 static graft_node *philox_numbers(graft_node *const *state, graft_node *place, graft_node *stream)
 {
-    graft_node *counter[] = {NULL, NULL, stream, node_like(stream, 0)};
-    add_blocks(counter, state,
-               with_constant(GRAFT_OP_SHIFT_RIGHT, graft_cast(place, GRAFT_UINT32), 2));
+    graft_node *block = with_constant(GRAFT_OP_SHIFT_RIGHT, graft_cast(place, GRAFT_UINT32), 2);
+    graft_node *low = graft_add(state[BLOCK_LOW], block);
+    graft_node *counter[] = {low, high_word(state, low), stream, node_like(stream, 0)};
     graft_node *words[WORDS];
     for (int i = 0; i < WORDS; i++)
         words[i] = graft_philox(counter, state + KEY_LOW, i);
@@ -93,10 +93,12 @@ static graft_node *draw_philox(const graft_random *random, graft_graph *graph,
 {
     const int64_t count = graft_shape_count(&shape);
     const int64_t steps = divide_up(count, random->streams);
-    graft_node *next[2];
-    add_blocks(next, state, graft_constant(graph, GRAFT_UINT32, (double)divide_up(steps, WORDS)));
-    node_reassign(random->state[BLOCK_LOW], next[BLOCK_LOW]);
-    node_reassign(random->state[BLOCK_HIGH], next[BLOCK_HIGH]);
+    node_reassign(random->state[BLOCK_LOW],
+                  graft_shift(state[BLOCK_LOW], (double)divide_up(steps, WORDS)));
+    if (graph->error.status)
+        return NULL;
+    /* Reading the assignment itself, the newest node, puts both words in one command. */
+    node_reassign(random->state[BLOCK_HIGH], high_word(state, graph->nodes[graph->count - 1]));
     if (random->streams == 1)
         return distribute(
             philox_numbers(state, graft_range(graph, shape), graft_constant(graph, GRAFT_INT32, 0)),
