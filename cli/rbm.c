@@ -54,8 +54,6 @@ static int run_rbm(const invocation *given)
         !flag_count(given, "gibbs-steps", 1000, &params.gibbs_steps) ||
         !flag_count(given, "batch", INT32_MAX, &params.batch))
         return EXIT_USAGE;
-    if (flag_value(given, "output") && ends_with(flag_value(given, "output"), ".onnx"))
-        return usage_error(given, "--output is a .safetensors file, which `graft export` converts");
     learning run;
     int status = learning_open(&run, given);
     if (!status)

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { LONGEST_SCAN = 2048, SCAN_VALUES = 4 << 20, SMALLEST_BLOCK = 16, LARGEST_BLOCK = 64 };
+enum { LONGEST_SCAN = 2048, SCAN_VALUES = 4 << 20, BLOCK_UNIT = 8, LARGEST_BLOCK = 64 };
 
 static graft_node *responses(graft_node *weights, graft_node *sample)
 {
@@ -110,7 +110,7 @@ hebbian_form hebbian_choose(graft_hebbian_rule rule, graft_device_kind device, i
         return (hebbian_form){sanger_by_samples, scan};
     if (device != GRAFT_DEVICE_CPU)
         return (hebbian_form){oja_by_samples, scan};
-    const int64_t block = (int64_t)(2 * sqrt((double)length));
-    return (hebbian_form){oja_by_blocks, max64(SMALLEST_BLOCK, min64(block, LARGEST_BLOCK)),
-                          GRAFT_OUTPUTS_LAST};
+    /* A longer block makes the products more efficient, but the scan over it is quadratic. */
+    const int64_t block = round_up((int64_t)(1.4 * sqrt((double)length)), BLOCK_UNIT);
+    return (hebbian_form){oja_by_blocks, min64(block, LARGEST_BLOCK), GRAFT_OUTPUTS_LAST};
 }

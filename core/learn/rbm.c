@@ -15,6 +15,8 @@ enum { MOST_GIBBS_STEPS = 1000, MOST_HIDDEN = 1 << 24 };
 enum { WEIGHTS, HIDDEN_BIAS, TRANSPOSED, VISIBLE_BIAS, ERRORS, RATE, ARRAYS };
 
 static const double WEIGHT_SPREAD = 0.01, RAREST = 1e-3;
+/* Sigmoids saturate, so runaway weights stay finite. Past this, rounding alone flips a unit. */
+static const double RUNAWAY = 0x1p24;
 
 typedef struct machine {
     graft_rbm_params params;
@@ -71,7 +73,8 @@ static void contrast(void *user, graft_node *data)
         [VISIBLE_BIAS] = column_sums(graft_subtract(data, visible))};
     /* Each sample weighs the same, in a short last batch too. */
     for (int i = 0; i < ERRORS; i++)
-        graft_assign(run->arrays[i], graft_add(old[i], graft_multiply(old[RATE], changes[i])));
+        if (changes[i])
+            graft_assign(run->arrays[i], graft_add(old[i], graft_multiply(old[RATE], changes[i])));
     graft_assign(run->arrays[ERRORS],
                  graft_add(old[ERRORS], column_sums(graft_multiply(miss, miss))));
 }
@@ -209,8 +212,9 @@ static bool download(const machine *run, graft_error *error)
         if (run->arrays[i] &&
             !graft_array_read(run->arrays[i], host_values(run, i), tensor_bytes(host), error))
             return false;
-        if (tensor_find_nonfinite(host) >= 0)
-            return diverged(run, error);
+        for (int64_t at = graft_shape_count(&host->shape); at--;)
+            if (!(fabs(tensor_at(host, at)) < RUNAWAY))
+                return diverged(run, error);
     }
     const graft_shape shape = GRAFT_SHAPE(run->rows.width, run->params.hidden);
     const graft_view to = view_dense(shape, GRAFT_FLOAT32, GRAFT_ROW_MAJOR);
