@@ -9,7 +9,8 @@ struct graft_backend_device {
     const graft_host *host;
     machine cpu;
     pool *workers;
-    float *blocks; /* BLOCK_WORDS for each thread */
+    char *buffers; /* one for each thread */
+    int64_t buffer_bytes;
 };
 
 graft_status cpu_create_program(graft_backend_device *device, const graft_command_list *list,

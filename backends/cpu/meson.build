@@ -14,9 +14,11 @@ kernel_arguments += cc.get_supported_arguments('-fvect-cost-model=very-cheap',
 kernels = []
 foreach name, arguments : instruction_sets
   kernels += static_library('kernels-' + name,
-    'kernels/compute.c', 'kernels/evaluate.c', 'kernels/fold.c',
-    'kernels/multiply.c', 'kernels/pack.c', 'kernels/transform.c',
+    'kernels/compute.c', 'kernels/evaluate.c', 'kernels/fold.c', 'kernels/multiply.c',
+    'kernels/pack.c', 'kernels/set.c', 'kernels/strip.c', 'kernels/transform.c',
+    'kernels/winograd.c', 'kernels/winograd_gradient.c',
     c_args: ['-DISA=' + name] + arguments + kernel_arguments,
     dependencies: common, gnu_symbol_visibility: 'hidden', pic: true)
 endforeach
-cpu_sources = files('plan.c', 'plugin.c', 'pool.c', 'program.c', 'routine.c')
+cpu_sources = files('chain.c', 'lower.c', 'plan.c', 'plugin.c', 'pool.c', 'product.c', 'program.c',
+  'routine.c', 'winograd.c')

@@ -1,47 +1,167 @@
+/* What all jobs share, and the plans of maps, reductions and Fourier transforms. */
 #include "cpu/plan.h"
 
-#include <limits.h>
 #include <math.h>
+#include <stdlib.h>
 
 enum {
-    ENOUGH_UNITS = 32,       /* to keep many cores busy; with fewer, a long sum is split */
     FOLD_PIECE = 1 << 15,    /* the fewest elements worth a piece of their own */
-    LONGEST_CHAIN = 1 << 12, /* of additions into one accumulator, for accuracy */
-    PRODUCT_PIECE = 1 << 10,
-    TASK_CYCLES = 1 << 14,
-    SMALLEST_BLAS_PRODUCT = 1 << 18,
+    LONGEST_CHAIN = 1 << 10, /* of additions into one tally, for accuracy */
 };
 
-static int64_t outer_count(const nest *loops, int end)
+static void cut_folds(job *work)
 {
-    int64_t count = 1;
-    for (int axis = 0; axis < end; axis++)
-        count *= loops->sizes[axis];
-    return count;
+    const nest *loops = work->loops;
+    const int row_axis = nest_last(loops, AXIS_ROW);
+    work->row_units = divide_up(loops->sizes[row_axis], work->rows);
+    work->column_units = divide_up(loops->sizes[row_axis + 1], work->columns);
+    work->units = outer_count(loops, row_axis) * work->row_units * work->column_units;
 }
 
-/* The length of equal parts that are at most `longest` and a multiple of `unit`, as `longest` is.
- */
-static int64_t even_part(int64_t total, int64_t longest, int64_t unit)
+/* The trailing row axes along which every access of the output formula moves evenly. */
+static int64_t count_even_rows(const job *work)
 {
-    return round_up(divide_up(total, divide_up(total, longest)), unit);
+    const nest *loops = work->loops;
+    int64_t rows = loops->sizes[work->output.row_axis];
+    for (int axis = work->output.row_axis - 1; axis >= loops->first[AXIS_ROW]; axis--) {
+        for (int i = 0; i < work->output.code.count; i++) {
+            const nest_access *access = work->output.code.items[i].access;
+            if (access && access->strides[axis] != rows * access->strides[work->output.row_axis])
+                return rows;
+        }
+        rows *= loops->sizes[axis];
+    }
+    return rows;
 }
 
-static void add_job(const machine *cpu, nest_list *list, nest *loops, job *work)
+void cut_job(const machine *cpu, job *work, int threads)
+{
+    if (work->kind == JOB_FOLD)
+        cut_folds(work);
+    else if (work->kind == JOB_PRODUCT)
+        cut_product(cpu, work, threads);
+    else if (work->kind == JOB_WINOGRAD)
+        cut_winograd(cpu, work, threads);
+}
+
+/* The kept axis that lies outermost in what the nest writes. */
+static int find_lead(const nest *loops)
+{
+    const formula *code = &loops->output;
+    if (!code->stores.count)
+        return 0;
+    const int64_t *strides = loops->accesses.items[code->stores.items[0].view].strides;
+    int lead = 1;
+    for (int axis = 2; axis < loops->first[AXIS_SUM]; axis++)
+        lead = llabs(strides[axis]) > llabs(strides[lead]) ? axis : lead;
+    return lead;
+}
+
+void add_job(const machine *cpu, nest_list *list, nest *loops, job *work, double term_cost)
 {
     work->loops = loops;
+    work->lead = find_lead(loops);
     if (!loops->transforms)
         work->output =
-            routine_compile(list->memory, loops, &loops->output, nest_last(loops, AXIS_ROW),
-                            loops->first[AXIS_COLUMN], NULL, 0);
-    double outputs = (double)outer_count(loops, loops->first[AXIS_SUM]);
-    double term_cost =
-        loops->product ? 0.5 : work->input.code.count + loops->fold_count + 32 * loops->transforms;
-    work->work = outputs * ((double)loops->piece_length * term_cost + work->output.code.count) /
-                 cpu->kernels->lanes;
-    work->tasks = min64(work->units, 1 + (int64_t)(work->work / TASK_CYCLES));
+            routine_compile(list->memory, cpu->kernels, loops, &loops->output,
+                            nest_last(loops, AXIS_ROW), loops->first[AXIS_COLUMN], NULL, 0);
+    if (loops->product)
+        work->even_rows = count_even_rows(work);
+    const int inner = loops->first[AXIS_COLUMN];
+    const double lanes = (double)(loops->sum_is_inner && !loops->product
+                                      ? min64(cpu->kernels->lanes, loops->sizes[loops->rank - 1])
+                                      : min64(cpu->kernels->lanes, loops->sizes[inner]));
+    work->work = (double)outer_count(loops, inner + 1) / lanes *
+                 ((double)loops->piece_length * term_cost + 1.5 * work->output.code.count);
+    cut_job(cpu, work, cpu->threads);
     loops->plan = work;
     LIST_ADD(list->memory, list->nests, loops);
+}
+
+/* The access of a term that can be read where it lies, or -1. */
+static int plain_load(const nest *loops, int term, int column_axis, int64_t stride)
+{
+    const graft_term *load = &loops->input.terms.items[term];
+    return load->op == GRAFT_OP_LOAD && load->type != GRAFT_UINT8 &&
+                   loops->accesses.items[load->slot].strides[column_axis] == stride
+               ? load->slot
+               : -1;
+}
+
+/* Sets the folds' kinds, with terms as their sources. */
+static void choose_intakes(const nest *loops, job *work)
+{
+    static const intake kinds[] = {[GRAFT_REDUCE_SUM] = TAKE_SUM,
+                                   [GRAFT_REDUCE_MAX] = TAKE_MAX,
+                                   [GRAFT_REDUCE_MIN] = TAKE_MIN,
+                                   [GRAFT_REDUCE_ARGMAX] = TAKE_ARGMAX};
+    work->fold_count = loops->fold_count;
+    for (int i = 0; i < loops->fold_count; i++) {
+        const fold *source = &loops->folds[i];
+        const graft_term *term = &loops->input.terms.items[source->term];
+        const intake kind = kinds[source->reducer];
+        work->folds[i] =
+            kind == TAKE_SUM && term->op == GRAFT_OP_MULTIPLY
+                ? (fold_plan){TAKE_PRODUCT, {term->inputs[0], term->inputs[1]}}
+                : (fold_plan){
+                      kind, {source->term, kind == TAKE_ARGMAX ? source->position : source->term}};
+    }
+    /* An argmax finds the maximum on its way. */
+    if (work->fold_count == 2 && work->folds[0].kind == TAKE_MAX &&
+        work->folds[1].kind == TAKE_ARGMAX && loops->folds[0].term == loops->folds[1].term)
+        work->folds[0] = work->folds[--work->fold_count];
+}
+
+/* The access of an index that rises from each term to the next and ignores the kept axes, or -1. */
+static int rising_position(const nest *loops, int term)
+{
+    const graft_term *index = &loops->input.terms.items[term];
+    if (index->op != GRAFT_OP_INDEX || loops->accesses.items[index->slot].step)
+        return -1;
+    const int64_t *strides = loops->accesses.items[index->slot].strides;
+    int64_t reach = 0;
+    for (int axis = loops->rank - 1; axis >= 0; axis--) {
+        if (loops->roles[axis] == AXIS_SUM ? strides[axis] <= reach : strides[axis] != 0)
+            return -1;
+        reach += (loops->sizes[axis] - 1) * strides[axis];
+    }
+    return index->slot;
+}
+
+/* Whether every source lies in memory along the axis. If so, `plans` name their accesses. */
+static bool find_in_memory(const nest *loops, const job *work, int axis, fold_plan *plans)
+{
+    for (int i = 0; i < work->fold_count; i++) {
+        const int *terms = work->folds[i].sources;
+        const int side =
+            work->folds[i].kind == TAKE_PRODUCT && plain_load(loops, terms[0], axis, 1) < 0;
+        fold_plan plan = {
+            work->folds[i].kind,
+            {plain_load(loops, terms[side], axis, 1), plain_load(loops, terms[!side], axis, 1)}};
+        if (plan.sources[1] < 0 && !loops->sum_is_inner && plan.kind == TAKE_PRODUCT)
+            plan = (fold_plan){TAKE_SCALED,
+                               {plan.sources[0], plain_load(loops, terms[!side], axis, 0)}};
+        else if (!loops->sum_is_inner && plan.kind == TAKE_ARGMAX)
+            plan = (fold_plan){TAKE_FIRST_MAX, {plan.sources[0], rising_position(loops, terms[1])}};
+        if (plan.sources[0] < 0 || plan.sources[1] < 0)
+            return false;
+        plans[i] = plan;
+    }
+    return work->fold_count > 0;
+}
+
+/* A row axis along which an access is contiguous although the columns scatter it, or 0. */
+static int crossing_axis(const nest *loops)
+{
+    const int column = loops->first[AXIS_COLUMN];
+    for (int i = 0; i < loops->accesses.count && !loops->sum_is_inner; i++) {
+        const nest_access *access = &loops->accesses.items[i];
+        for (int axis = loops->first[AXIS_ROW]; axis < column; axis++)
+            if (access->array != GRAFT_NO_ARRAY && access->strides[axis] == 1 &&
+                access->strides[column] > 1 && loops->sizes[axis] > 4)
+                return axis;
+    }
+    return 0;
 }
 
 /* A tile spans the last row axis, so that one should be long. */
@@ -54,140 +174,104 @@ static void lengthen_rows(nest *loops, int64_t wanted)
             nest_swap_axes(loops, axis, last);
 }
 
-/* Picks the input tile's axes: its columns where memory is contiguous, and its rows along a kept
- * axis or a summed one, whichever fills the tile better. */
-static void shape_tiles(const machine *cpu, nest *loops, job *work, int *row_axis, int *column_axis)
+/* Picks the input tile: its columns where memory is contiguous, and its rows along a kept axis or a
+ * summed one, whichever fills the tile better. Returns the rows' axis. Terms that lie in memory
+ * need no buffers, so only the tally limits their tile. */
+static int shape_tiles(const machine *cpu, nest *loops, job *work, int column_axis, bool in_memory)
 {
-    int kept_row = nest_last(loops, AXIS_ROW);
-    int kept_column = loops->first[AXIS_COLUMN];
-    bool inner = loops->sum_is_inner;
-    *column_axis = inner ? loops->rank - 1 : kept_column;
-    int64_t columns = min64(loops->sizes[*column_axis],
-                            even_part(loops->sizes[*column_axis], TILE, WIDEST_VECTOR));
+    const int kept_row = nest_last(loops, AXIS_ROW);
+    const bool inner = loops->sum_is_inner;
+    const int crossing = crossing_axis(loops);
+    const int64_t size = loops->sizes[column_axis];
+    const int64_t widest = crossing ? TILE / WIDEST_VECTOR : inner && in_memory ? 8 * TILE : TILE;
+    const int64_t columns = min64(size, even_part(size, widest, WIDEST_VECTOR));
     int64_t room = TILE / round_up(columns, cpu->kernels->lanes);
+    if (inner && in_memory)
+        room = min64(TILE / WIDEST_VECTOR, 16 * (int64_t)TILE / columns);
+    if (crossing)
+        nest_swap_axes(loops, crossing, kept_row);
     lengthen_rows(loops, room);
 
-    int kept = inner ? kept_column : kept_row;
-    int summed = loops->rank - 1 - inner;
-    bool rows_summed =
-        loops->roles[summed] == AXIS_SUM && min64(loops->sizes[summed], room) > loops->sizes[kept];
-    *row_axis = rows_summed ? summed : kept;
+    const int kept = kept_row + inner;
+    const int summed = loops->rank - 1 - inner;
+    const bool rows_summed = !work->direct && loops->roles[summed] == AXIS_SUM &&
+                             min64(loops->sizes[summed], room) > loops->sizes[kept];
+    const int row_axis = rows_summed ? summed : kept;
+    const int64_t unit = (crossing || inner) && room >= WIDEST_VECTOR ? WIDEST_VECTOR : 1;
     work->input_columns = columns;
-    work->input_rows = even_part(loops->sizes[*row_axis], room, 1);
-    int64_t kept_rows = rows_summed ? 1 : work->input_rows;
+    work->input_rows =
+        min64(loops->sizes[row_axis], even_part(loops->sizes[row_axis], room / unit * unit, unit));
+    const int64_t kept_rows = rows_summed ? 1 : work->input_rows;
     work->rows = inner ? 1 : kept_rows;
     work->columns = inner ? kept_rows : columns;
-    work->row_units = divide_up(loops->sizes[kept_row], work->rows);
-    work->column_units = divide_up(loops->sizes[kept_column], work->columns);
-    work->units = outer_count(loops, kept_row) * work->row_units * work->column_units;
+    return row_axis;
 }
 
-static void plan_folds(const machine *cpu, nest_list *list, nest *loops)
+static nest *split_folds(nest_list *list, nest *loops, const job *work)
 {
-    job *work = ARENA_NEW(list->memory, job, 1);
-    int row_axis;
-    int column_axis;
-    shape_tiles(cpu, loops, work, &row_axis, &column_axis);
+    const int64_t length = loops->piece_length;
+    const int64_t outputs = work->rows * work->columns;
+    const int64_t terms_a_tile =
+        work->direct ? work->run : work->input_rows * work->input_columns / outputs;
+    const int64_t pieces = max64(
+        min64(ENOUGH_UNITS / work->units, length * outputs / FOLD_PIECE / (1 + 3 * work->direct)),
+        divide_up(length, terms_a_tile * LONGEST_CHAIN));
+    const int64_t piece_length = round_up(divide_up(length, pieces), terms_a_tile);
+    return piece_length < length ? nest_split(list, loops, piece_length) : NULL;
+}
 
-    int64_t length = loops->piece_length;
-    int64_t outputs = work->rows * work->columns;
-    int64_t terms_a_tile = work->input_rows * work->input_columns / outputs;
-    int64_t pieces = max64(min64(ENOUGH_UNITS / work->units, length * outputs / FOLD_PIECE),
-                           divide_up(length, terms_a_tile * LONGEST_CHAIN));
-    int64_t piece_length = round_up(divide_up(length, pieces), terms_a_tile);
-    nest *finish = piece_length < length ? nest_split(list, loops, piece_length) : NULL;
-    work->units *= loops->sizes[0];
-
+/* Sets the folds' sources, once splitting has added to the folds. */
+static void compile_input(const machine *cpu, arena *memory, const nest *loops, job *work,
+                          int row_axis, int column_axis)
+{
+    choose_intakes(loops, work);
+    if (work->direct) {
+        fold_plan plans[MOST_FOLDS];
+        find_in_memory(loops, work, column_axis, plans);
+        memcpy(work->folds, plans, (size_t)work->fold_count * sizeof *plans);
+        return;
+    }
     int kept[2 * MOST_FOLDS];
-    int kept_count = 0;
-    for (int i = 0; i < loops->fold_count; i++) {
-        kept[kept_count++] = loops->folds[i].term;
-        if (loops->folds[i].reducer == GRAFT_REDUCE_ARGMAX)
-            kept[kept_count++] = loops->folds[i].position;
-    }
-    work->input = routine_compile(list->memory, loops, &loops->input, row_axis, column_axis, kept,
-                                  kept_count);
-    add_job(cpu, list, loops, work);
-    if (finish)
-        plan_folds(cpu, list, finish);
+    for (int i = 0; i < 2 * work->fold_count; i++)
+        kept[i] = work->folds[i / 2].sources[i % 2];
+    work->input = routine_compile(memory, cpu->kernels, loops, &loops->input, row_axis, column_axis,
+                                  kept, 2 * work->fold_count);
+    for (int i = 0; i < 2 * work->fold_count; i++)
+        work->folds[i / 2].sources[i % 2] = work->input.places[kept[i]];
 }
 
-static bool is_plain_matrix(const nest *loops, int operand, int line, int sum)
-{
-    const int64_t *strides = loops->accesses.items[operand].strides;
-    int inner = strides[sum] == 1 ? sum : line;
-    int64_t pitch = strides[line + sum - inner];
-    return strides[inner] == 1 && pitch >= loops->sizes[inner] && pitch <= INT_MAX;
-}
-
-static bool suits_blas(const nest *loops)
-{
-    int row = loops->first[AXIS_ROW];
-    return !loops->guard_count && loops->rank == row + 3 && loops->sizes[row + 2] <= INT_MAX &&
-           loops->sizes[row] * loops->sizes[row + 1] * loops->sizes[row + 2] >=
-               SMALLEST_BLAS_PRODUCT &&
-           is_plain_matrix(loops, LEFT, row, row + 2) &&
-           is_plain_matrix(loops, RIGHT, row + 1, row + 2);
-}
-
-/* The blocks that end soonest, counting idle threads and the packing that smaller ones repeat. */
-static void shape_blocks(const machine *cpu, const nest *loops, job *work, int64_t threads)
-{
-    const kernel_set *kernels = cpu->kernels;
-    int64_t rows = nest_count(loops, AXIS_ROW);
-    int64_t columns = nest_count(loops, AXIS_COLUMN);
-    int64_t batches = outer_count(loops, loops->first[AXIS_ROW]);
-    int64_t best = INT64_MAX;
-    for (int64_t most_rows = BLOCK_ROWS; most_rows > 0; most_rows -= kernels->panel_rows) {
-        for (int64_t most_columns = BLOCK_COLUMNS; most_columns > 0;
-             most_columns -= kernels->panel_columns) {
-            int64_t height = even_part(rows, most_rows, kernels->panel_rows);
-            int64_t width = even_part(columns, most_columns, kernels->panel_columns);
-            int64_t units = batches * divide_up(rows, height) * divide_up(columns, width);
-            int64_t cost = divide_up(units, threads) * (height * width + 8 * (height + width));
-            if (cost < best) {
-                best = cost;
-                work->rows = height;
-                work->columns = width;
-                work->units = units;
-            }
-        }
-    }
-    work->row_units = divide_up(rows, work->rows);
-    work->column_units = divide_up(columns, work->columns);
-}
-
-static void plan_product(const machine *cpu, nest_list *list, nest *loops)
+void plan_folds(const machine *cpu, nest_list *list, nest *loops)
 {
     job *work = ARENA_NEW(list->memory, job, 1);
-    work->blas = suits_blas(loops) ? cpu->blas : NULL;
-    shape_blocks(cpu, loops, work, 1);
-    /* Each piece stores its block once more, so it must be deep beside the block's width. */
-    int64_t length = loops->piece_length;
-    int64_t pieces = 1;
-    while (work->units * pieces * 2 <= ENOUGH_UNITS &&
-           length / (pieces * 2) >= max64(PRODUCT_PIECE, 16 * min64(work->rows, work->columns)))
-        pieces *= 2;
-    nest *finish = pieces > 1
-                       ? nest_split(list, loops, round_up(divide_up(length, pieces), WIDEST_VECTOR))
-                       : NULL;
-    /* OpenBLAS orders its sums by the block's shape, so its blocks must not follow the threads. */
-    shape_blocks(cpu, loops, work, work->blas ? 4 : cpu->threads);
-    work->depth = even_part(loops->piece_length, BLOCK_DEPTH, WIDEST_VECTOR);
-    add_job(cpu, list, loops, work);
+    const int column_axis = loops->sum_is_inner ? loops->rank - 1 : loops->first[AXIS_COLUMN];
+    fold_plan plans[MOST_FOLDS];
+    *work =
+        (job){JOB_FOLD, loops, .block_words = (int64_t)MOST_FOLDS * TALLY_WORDS, .least_slice = 1};
+    choose_intakes(loops, work);
+    const bool in_memory = find_in_memory(loops, work, column_axis, plans);
+    work->direct = in_memory && !loops->sum_is_inner;
+    const int row_axis = shape_tiles(cpu, loops, work, column_axis, in_memory);
+    /* Long rows are streams, and the processor follows only so many. */
+    work->run = loops->piece_length <= 16 ? 16 : work->columns > 256 ? 8 : 32;
+    cut_folds(work);
+    nest *finish = split_folds(list, loops, work);
+    compile_input(cpu, list->memory, loops, work, row_axis, column_axis);
+    add_job(cpu, list, loops, work, 1.5 * (work->input.code.count + work->fold_count));
     if (finish)
         plan_folds(cpu, list, finish);
 }
 
-static routine transform_routine(arena *memory, const nest *loops, const formula *code, int kept)
+static routine transform_routine(const machine *cpu, arena *memory, const nest *loops,
+                                 const formula *code, int kept)
 {
     const int axes[] = {loops->rank - 1, loops->first[AXIS_COLUMN]};
     const bool along = formula_runs_along_sum(loops, code);
-    return routine_compile(memory, loops, code, axes[along], axes[!along], loops->parts, kept);
+    return routine_compile(memory, cpu->kernels, loops, code, axes[along], axes[!along],
+                           loops->parts, kept);
 }
 
 /* A unit is as many lines as a vector has lanes. */
-static void plan_transform(const machine *cpu, nest_list *list, nest *loops)
+void plan_transform(const machine *cpu, nest_list *list, nest *loops)
 {
     const int64_t length = loops->piece_length;
     float(*roots)[2] = arena_allocate(list->memory, (size_t)length, sizeof *roots);
@@ -202,27 +286,13 @@ static void plan_transform(const machine *cpu, nest_list *list, nest *loops)
             places[point] = places[point] * radices[pass] + (int32_t)(rest % radices[pass]);
     }
     job *work = ARENA_NEW(list->memory, job, 1);
-    *work = (job){.input = transform_routine(list->memory, loops, &loops->input, 2),
-                  .output = transform_routine(list->memory, loops, &loops->output, 0),
+    *work = (job){.kind = JOB_TRANSFORM,
+                  .block_words = 2 * (length + 1) * WIDEST_VECTOR,
+                  .input = transform_routine(cpu, list->memory, loops, &loops->input, 2),
+                  .output = transform_routine(cpu, list->memory, loops, &loops->output, 0),
                   .column_units = divide_up(nest_count(loops, AXIS_COLUMN), cpu->kernels->lanes),
                   .roots = (const float(*)[2])roots,
                   .places = places};
     work->units = nest_count(loops, AXIS_ROW) * work->column_units;
-    add_job(cpu, list, loops, work);
-}
-
-void plan_nest(void *user, nest_list *list, nest *loops)
-{
-    if (loops->body) {
-        LIST_ADD(list->memory, list->nests, loops);
-        return;
-    }
-    bool thin = nest_count(loops, AXIS_ROW) == 1 || nest_count(loops, AXIS_SUM) == 1 ||
-                (nest_count(loops, AXIS_COLUMN) == 1 &&
-                 (!loops->guard_count || nest_count(loops, AXIS_BATCH) > 1));
-    if (loops->product && thin)
-        nest_unfold_product(list->memory, loops);
-    (loops->product      ? plan_product
-     : loops->transforms ? plan_transform
-                         : plan_folds)(user, list, loops);
+    add_job(cpu, list, loops, work, 32 + work->input.code.count);
 }

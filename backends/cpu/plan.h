@@ -1,4 +1,5 @@
-/* Cuts nests into tasks. How a sum is ordered depends on its shape alone, never on the threads. */
+/* Turns commands into jobs. How a sum is ordered depends on its shape alone, never on the threads:
+ * `plan` functions settle the order, and `cut` functions then share out the work. */
 #ifndef CPU_PLAN_H
 #define CPU_PLAN_H
 
@@ -10,7 +11,46 @@ typedef struct machine {
     blas_multiply *blas; /* NULL where the own kernels serve every product */
 } machine;
 
-/* For nest_lower, with a machine as `user`. Each nest's plan becomes a job. */
-void plan_nest(void *user, nest_list *list, nest *loops);
+enum {
+    ENOUGH_UNITS = 32,       /* to keep many cores busy; with fewer, a long sum is split */
+    PARALLEL_CYCLES = 12000, /* under this much work, waking other threads costs more */
+};
+
+/* Each nest's plan becomes a job, but for scans, which keep their bodies. */
+void plan_commands(const machine *cpu, nest_list *out, arena *memory,
+                   const graft_command_list *list);
+
+/* Each adds one or two nests to the list. */
+void plan_folds(const machine *cpu, nest_list *list, nest *loops);
+void plan_transform(const machine *cpu, nest_list *list, nest *loops);
+void plan_product(const machine *cpu, nest_list *list, nest *loops);
+/* Also adds a nest that transforms the filters, to `early`. */
+void plan_winograd(const machine *cpu, nest_list *list, nest_list *early, nest *loops,
+                   const graft_command *command);
+bool suits_winograd(const machine *cpu, const graft_command *command);
+
+/* Sets the units, for this many threads. */
+void cut_job(const machine *cpu, job *work, int threads);
+void cut_product(const machine *cpu, job *work, int threads);
+void cut_winograd(const machine *cpu, job *work, int threads);
+
+/* Compiles the output formula, cuts the job, and lists its nest. `term_cost` is in cycles for a
+ * vector of terms. */
+void add_job(const machine *cpu, nest_list *list, nest *loops, job *work, double term_cost);
+
+static inline int64_t outer_count(const nest *loops, int end)
+{
+    int64_t count = 1;
+    for (int axis = 0; axis < end; axis++)
+        count *= loops->sizes[axis];
+    return count;
+}
+
+/* The length of equal parts that are at most `longest` and a multiple of `unit`, as `longest` is.
+ */
+static inline int64_t even_part(int64_t total, int64_t longest, int64_t unit)
+{
+    return round_up(divide_up(total, divide_up(total, longest)), unit);
+}
 
 #endif

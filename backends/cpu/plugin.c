@@ -31,30 +31,30 @@ static size_t list_kernel_sets(kernel_set const **sets)
     return count;
 }
 
-static bool set_instructions(void *settings, const char *value, graft_error *error)
+static bool set_instructions(void *settings, const char *given, graft_error *error)
 {
     const kernel_set *sets[3];
     const char *names[4] = {"auto"};
     size_t count = list_kernel_sets(sets);
     for (size_t i = 0; i < count; i++)
         names[i + 1] = sets[i]->name;
-    int found = FIND_NAME("instruction set for this processor", value, names, error);
+    int found = FIND_NAME("instruction set for this processor", given, names, error);
     if (found >= 0)
         ((graft_backend_plugin *)settings)->kernels = sets[found ? (size_t)found - 1 : count - 1];
     return found >= 0;
 }
 
-static bool set_threads(void *settings, const char *value, graft_error *error)
+static bool set_threads(void *settings, const char *given, graft_error *error)
 {
-    return parse_integer(value, 1, MOST_THREADS, &((graft_backend_plugin *)settings)->threads,
+    return parse_integer(given, 1, MOST_THREADS, &((graft_backend_plugin *)settings)->threads,
                          error);
 }
 
-static bool set_blas(void *settings, const char *value, graft_error *error)
+static bool set_blas(void *settings, const char *given, graft_error *error)
 {
     graft_backend_plugin *plugin = settings;
     plugin->blas_is_set = true;
-    return parse_boolean(value, &plugin->blas, error);
+    return parse_boolean(given, &plugin->blas, error);
 }
 
 static graft_status start(const graft_host *host, const graft_option *options, size_t option_count,
@@ -125,7 +125,7 @@ static bool load_blas(machine *cpu, graft_error *error)
 static void close_device(graft_backend_device *device)
 {
     pool_free(device->workers);
-    free(device->blocks);
+    free(device->buffers);
     free(device);
 }
 
@@ -139,14 +139,20 @@ static graft_status open_device(graft_backend_plugin *plugin, uint32_t index,
         .host = plugin->host,
         .cpu = {.kernels = plugin->kernels, .threads = (int)plugin->threads},
         .workers = pool_create((int)plugin->threads, error),
-        .blocks = host_memory_new((uint64_t)plugin->threads * BLOCK_WORDS * sizeof(float), error),
     };
-    if (!device->workers || !device->blocks || (plugin->blas && !load_blas(&device->cpu, error))) {
+    if (!device->workers || (plugin->blas && !load_blas(&device->cpu, error))) {
         close_device(device);
         return error->status;
     }
     *opened = device;
     return GRAFT_OK;
+}
+
+static graft_status allocate_storage(graft_backend_device *device, uint64_t bytes,
+                                     graft_backend_storage **storage, graft_error *error)
+{
+    return host_memory_allocate(device, bytes > UINT64_MAX - OVERREAD ? bytes : bytes + OVERREAD,
+                                storage, error);
 }
 
 static bool supports(graft_backend_device *device, const graft_command *command)
@@ -184,7 +190,11 @@ const graft_backend *graft_backend_entry(const graft_host *host)
         .describe = describe,
         .open = open_device,
         .close = close_device,
-        HOST_MEMORY_ENTRIES,
+        .allocate = allocate_storage,
+        .free = host_memory_free,
+        .write = host_memory_write,
+        .read = host_memory_read,
+        .wait = host_memory_wait,
         .supports = supports,
         .create_program = cpu_create_program,
         .destroy_program = cpu_destroy_program,

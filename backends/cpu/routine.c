@@ -1,65 +1,90 @@
 /* Compiles a formula for the tile interpreter: work that does not vary along a tile's rows or
- * columns is done once, and buffers are reused so that they stay in L1. */
+ * columns is done once, memory is used where it lies, and buffers are reused to stay in L1. */
 #include "cpu/kernel.h"
 
 typedef struct assembler {
     arena *memory;
+    const kernel_set *kernels;
     const nest *loops;
+    graft_term *terms;
+    int term_count;
+    int *uses; /* of each term */
     routine out;
-    int *expanded; /* each term's SPREAD_ALL copy, or 0 */
+    int *last_use; /* of each instruction */
 } assembler;
 
-static spread access_spread(const assembler *work, int slot)
+/* A gather with one choice is a load. */
+static void count_uses(assembler *work, const formula *code, const int *kept, int kept_count)
 {
-    const int64_t *strides = work->loops->accesses.items[slot].strides;
-    return strides[work->out.column_axis] ? SPREAD_ALL
-           : strides[work->out.row_axis]  ? SPREAD_ROWS
-                                          : SPREAD_NONE;
+    for (int i = 0; i < code->stores.count + kept_count; i++)
+        work->uses[i < kept_count ? kept[i] : code->stores.items[i - kept_count].term]++;
+    for (int index = work->term_count - 1; index >= 0; index--) {
+        graft_term *term = &work->terms[index];
+        if (term->op == GRAFT_OP_GATHER && work->loops->accesses.items[term->slot].choices == 1)
+            *term = (graft_term){GRAFT_OP_LOAD, term->type, .slot = term->slot};
+        for (int i = 0; work->uses[index] && i < term->input_count; i++)
+            work->uses[term->inputs[i]]++;
+    }
 }
 
-/* Any operation takes SPREAD_NONE as it is. */
-static int operand(assembler *work, int term, spread wanted)
+/* A product that only one sum or difference uses becomes part of it. */
+static void join_products(assembler *work)
 {
-    int place = work->out.places[term];
-    if (wanted != SPREAD_ALL || work->out.code.items[place].spread != SPREAD_ROWS)
-        return place;
-    if (!work->expanded[term])
-        work->expanded[term] = LIST_ADD(
-            work->memory, work->out.code,
-            (instruction){
-                .op = OP_EXPAND, .spread = SPREAD_ALL, .input_count = 1, .inputs = {place}});
-    return work->expanded[term];
+    for (int index = 0; index < work->term_count; index++) {
+        graft_term *sum = &work->terms[index];
+        for (int side = 1; side >= 0 && work->uses[index] && sum->type == GRAFT_FLOAT32 &&
+                           (sum->op == GRAFT_OP_ADD || sum->op == GRAFT_OP_SUBTRACT);
+             side--) {
+            const graft_term *product = &work->terms[sum->inputs[side]];
+            if (product->op != GRAFT_OP_MULTIPLY || work->uses[sum->inputs[side]] > 1)
+                continue;
+            work->uses[sum->inputs[side]] = 0;
+            int op = sum->op == GRAFT_OP_ADD ? OP_MULTIPLY_ADD
+                     : side                  ? OP_SUBTRACT_PRODUCT
+                                             : OP_MULTIPLY_SUBTRACT;
+            *sum = (graft_term){(graft_op)op,
+                                GRAFT_FLOAT32,
+                                3,
+                                {product->inputs[0], product->inputs[1], sum->inputs[1 - side]}};
+        }
+    }
+}
+
+static bool is_contiguous(const assembler *work, const nest_access *access)
+{
+    return access->type != GRAFT_UINT8 && access->strides[work->out.column_axis] == 1;
 }
 
 static int add_term(assembler *work, const graft_term *term)
 {
     instruction next = {.op = (int)term->op,
-                        .type = term->type,
+                        .spread = term->op == GRAFT_OP_RESULT ? SPREAD_ALL : 0,
                         .input_count = term->input_count,
                         .slot = term->slot,
-                        .may_point = true};
-    for (int lane = 0; lane < WIDEST_VECTOR; lane++)
-        next.constant[lane] = term->bits;
-    if (names_access(term->op) || term->op == GRAFT_OP_RESULT)
-        next.spread = term->op == GRAFT_OP_RESULT ? SPREAD_ALL : access_spread(work, term->slot);
-    for (int i = 0; i < term->input_count; i++) {
-        const instruction *input = &work->out.code.items[work->out.places[term->inputs[i]]];
-        next.spread = input->spread > next.spread ? input->spread : next.spread;
-        next.input_type = input->type;
+                        .bits = term->bits};
+    if (names_access(term->op)) {
+        next.access = &work->loops->accesses.items[term->slot];
+        next.spread = (next.access->strides[work->out.row_axis] ? SPREAD_ROWS : 0) |
+                      (next.access->strides[work->out.column_axis] ? SPREAD_COLUMNS : 0);
+        next.in_place = term->op == GRAFT_OP_LOAD && is_contiguous(work, next.access);
+    } else if (term->input_count && term->op != GRAFT_OP_PHILOX) {
+        next.compute = work->kernels->operation_for(
+            next.op, work->terms[term->inputs[term->input_count - 1]].type, term->type);
     }
-    /* A gather with one index a row copies whole rows. */
-    for (int i = 0; i < term->input_count; i++)
-        next.inputs[i] =
-            operand(work, term->inputs[i], term->op == GRAFT_OP_GATHER ? SPREAD_NONE : next.spread);
+    for (int i = 0; i < term->input_count; i++) {
+        next.inputs[i] = work->out.places[term->inputs[i]];
+        next.spread |= work->out.code.items[next.inputs[i]].spread;
+    }
     return LIST_ADD(work->memory, work->out.code, next);
 }
 
 /* Philox makes four words at once. Later terms that want another of them follow it directly. */
-static void add_other_words(assembler *work, const graft_term *terms, int first, int count)
+static void add_other_words(assembler *work, int first)
 {
+    const graft_term *terms = work->terms;
     const int leader = work->out.places[first];
-    for (int term = first + 1; term < count; term++) {
-        if (terms[term].op != GRAFT_OP_PHILOX ||
+    for (int term = first + 1; term < work->term_count; term++) {
+        if (terms[term].op != GRAFT_OP_PHILOX || !work->uses[term] ||
             memcmp(terms[term].inputs, terms[first].inputs, sizeof terms->inputs) != 0)
             continue;
         instruction other = work->out.code.items[leader];
@@ -70,102 +95,104 @@ static void add_other_words(assembler *work, const graft_term *terms, int first,
     }
 }
 
-static void assign_buffers(assembler *work, const int *kept, int kept_count)
+static void add_stores(assembler *work, const formula *code)
+{
+    for (int i = 0; i < code->stores.count; i++) {
+        const int source = work->out.places[code->stores.items[i].term];
+        /* An earlier store might overwrite the memory that it points at. */
+        work->out.code.items[source].in_place &= i == 0;
+        LIST_ADD(work->memory, work->out.code,
+                 (instruction){.op = OP_STORE,
+                               .spread = SPREAD_ALL,
+                               .access = &work->loops->accesses.items[code->stores.items[i].view],
+                               .input_count = 1,
+                               .inputs = {source}});
+    }
+}
+
+static void find_last_uses(assembler *work, const int *kept, int kept_count)
+{
+    const instruction *code = work->out.code.items;
+    work->last_use = ARENA_NEW(work->memory, int, work->out.code.count);
+    for (int index = 0; index < work->out.code.count; index++)
+        for (int i = 0; i < code[index].input_count; i++)
+            work->last_use[code[index].inputs[i]] = index;
+    for (int i = 0; i < kept_count; i++)
+        work->last_use[work->out.places[kept[i]]] = work->out.code.count;
+}
+
+/* Arithmetic writes straight to memory, unless the array's old content is needed after it. */
+static void store_early(assembler *work, instruction *store)
 {
     instruction *code = work->out.code.items;
-    int count = work->out.code.count;
-    int *last_use = ARENA_NEW(work->memory, int, count);
-    for (int index = 0; index < count; index++)
-        for (int i = 0; i < code[index].input_count; i++)
-            last_use[code[index].inputs[i]] = index;
-    for (int i = 0; i < kept_count; i++)
-        last_use[work->out.places[kept[i]]] = count;
+    const int source = store->inputs[0];
+    const int needed = SPREAD_COLUMNS | (work->loops->sizes[work->out.row_axis] > 1);
+    if (!code[source].compute || code[source].access || (needed & ~code[source].spread) ||
+        !is_contiguous(work, store->access))
+        return;
+    for (int i = 0; i < work->out.code.count; i++)
+        if (names_access((graft_op)code[i].op) && code[i].access->array == store->access->array &&
+            work->last_use[i] > source)
+            return;
+    code[source].access = store->access;
+    store->in_place = true;
+}
 
-    int *free_buffers = ARENA_NEW(work->memory, int, count);
+static bool fills_a_buffer(const instruction *next)
+{
+    return next->op != OP_STORE && next->op != GRAFT_OP_RESULT && !next->in_place;
+}
+
+static void assign_buffers(assembler *work)
+{
+    instruction *code = work->out.code.items;
+    int *free_buffers = ARENA_NEW(work->memory, int, work->out.code.count);
     int free_count = 0;
-    for (int index = 0; index < count; index++) {
-        if (code[index].op == OP_STORE || code[index].op == GRAFT_OP_CONSTANT)
-            continue;
-        if (code[index].spread != SPREAD_NONE && free_count) {
-            code[index].buffer = free_buffers[--free_count];
-        } else {
-            code[index].buffer = work->out.scratch_words;
-            work->out.scratch_words +=
-                WIDEST_VECTOR + (code[index].spread == SPREAD_NONE ? 0 : TILE);
+    for (int index = 0; index < work->out.code.count; index++) {
+        instruction *next = &code[index];
+        if (fills_a_buffer(next) && next->spread && free_count) {
+            next->buffer = free_buffers[--free_count];
+        } else if (fills_a_buffer(next)) {
+            next->buffer = work->out.scratch_words;
+            work->out.scratch_words += WIDEST_VECTOR + (next->spread ? TILE : 0);
         }
-        for (int i = 0; i < code[index].input_count; i++) {
-            int input = code[index].inputs[i];
-            if (last_use[input] == index && code[input].spread != SPREAD_NONE) {
+        for (int i = 0; i < next->input_count; i++) {
+            const int input = next->inputs[i];
+            if (work->last_use[input] == index && code[input].spread &&
+                fills_a_buffer(&code[input])) {
                 free_buffers[free_count++] = code[input].buffer;
-                last_use[input] = -1;
+                work->last_use[input] = -1;
             }
         }
     }
 }
 
-/* A product that only one sum uses becomes part of that sum, and its own term a mere constant. */
-static graft_term *join_products(arena *memory, const formula *code, const int *kept,
-                                 int kept_count)
+routine routine_compile(arena *memory, const kernel_set *kernels, const nest *loops,
+                        const formula *code, int row_axis, int column_axis, const int *kept,
+                        int kept_count)
 {
-    graft_term *terms =
-        arena_copy(memory, code->terms.items, (size_t)code->terms.count * sizeof *terms);
-    int *uses = ARENA_NEW(memory, int, code->terms.count);
-    for (int index = 0; index < code->terms.count; index++)
-        for (int i = 0; i < terms[index].input_count; i++)
-            uses[terms[index].inputs[i]]++;
-    for (int i = 0; i < code->stores.count + kept_count; i++)
-        uses[i < kept_count ? kept[i] : code->stores.items[i - kept_count].term]++;
-    for (graft_term *sum = terms; sum < terms + code->terms.count; sum++) {
-        for (int side = 0; side < 2 && sum->op == GRAFT_OP_ADD && sum->type == GRAFT_FLOAT32;
-             side++) {
-            graft_term *product = &terms[sum->inputs[side]];
-            if (product->op != GRAFT_OP_MULTIPLY || uses[sum->inputs[side]] > 1)
-                continue;
-            *sum = (graft_term){(graft_op)OP_MULTIPLY_ADD,
-                                GRAFT_FLOAT32,
-                                3,
-                                {product->inputs[0], product->inputs[1], sum->inputs[1 - side]}};
-            *product = (graft_term){GRAFT_OP_CONSTANT, GRAFT_FLOAT32};
-        }
-    }
-    return terms;
-}
-
-routine routine_compile(arena *memory, const nest *loops, const formula *code, int row_axis,
-                        int column_axis, const int *kept, int kept_count)
-{
-    assembler work = {memory,
-                      loops,
-                      {.places = ARENA_NEW(memory, int, code->terms.count),
-                       .row_axis = row_axis,
-                       .column_axis = column_axis},
-                      ARENA_NEW(memory, int, code->terms.count)};
-    const graft_term *terms = join_products(memory, code, kept, kept_count);
-    if (code->terms.count < 1)
+    const int count = code->terms.count;
+    assembler work = {memory, kernels, loops,
+                      .out = {.row_axis = row_axis, .column_axis = column_axis}};
+    if (count < 1)
         return work.out;
-
-    for (int term = 0; term < code->terms.count; term++) {
-        if (work.out.places[term])
+    work.terms = arena_copy(memory, code->terms.items, (size_t)count * sizeof(graft_term));
+    work.term_count = count;
+    work.uses = ARENA_NEW(memory, int, count);
+    work.out.places = ARENA_NEW(memory, int, count);
+    count_uses(&work, code, kept, kept_count);
+    join_products(&work);
+    for (int term = 0; term < count; term++) {
+        if (work.out.places[term] || !work.uses[term])
             continue;
-        work.out.places[term] = add_term(&work, &terms[term]);
-        if (terms[term].op == GRAFT_OP_PHILOX)
-            add_other_words(&work, terms, term, code->terms.count);
+        work.out.places[term] = add_term(&work, &work.terms[term]);
+        if (work.terms[term].op == GRAFT_OP_PHILOX)
+            add_other_words(&work, term);
     }
-    for (int i = 0; i < kept_count; i++)
-        work.out.places[kept[i]] = operand(&work, kept[i], SPREAD_ALL);
-    for (int i = 0; i < code->stores.count; i++) {
-        graft_store store = code->stores.items[i];
-        int source = operand(&work, store.term, SPREAD_ALL);
-        /* An earlier store might overwrite the memory that it points at. */
-        work.out.code.items[source].may_point =
-            i == 0 || work.out.code.items[source].op == GRAFT_OP_RESULT;
-        LIST_ADD(memory, work.out.code,
-                 (instruction){.op = OP_STORE,
-                               .spread = SPREAD_ALL,
-                               .input_count = 1,
-                               .inputs = {source},
-                               .slot = store.view});
-    }
-    assign_buffers(&work, kept, kept_count);
+    add_stores(&work, code);
+    find_last_uses(&work, kept, kept_count);
+    for (int i = work.out.code.count - code->stores.count; i < work.out.code.count; i++)
+        store_early(&work, &work.out.code.items[i]);
+    assign_buffers(&work);
     return work.out;
 }

@@ -1,34 +1,26 @@
 /* The tile interpreter: it moves tiles in and out of memory, and runs a routine over them. */
-#include "cpu/kernels/vector.h"
+#include "cpu/kernels/kernels.h"
 
-/* An access, as one instruction sees it. A value that does not vary over the whole tile is handled
- * as a single row: of the tile's rows, or of one vector. */
+/* An access, as one instruction sees it. A value that is the same in all rows has one row, and one
+ * that is the same in all columns has one vector a row. */
 typedef struct window {
     void *array;
     bool bytes;
     int64_t first, row_stride, column_stride;
-    int64_t rows, columns, pitch;
+    int64_t rows, columns;
 } window;
 
-INLINE window open_window(const nest *loops, const routine *code, const workspace *space,
+INLINE window open_window(const job *work, const routine *code, const workspace *space,
                           const tile *at, const instruction *next)
 {
-    const nest_access *access = &loops->accesses.items[next->slot];
-    window view = {space->arrays[max64(access->array, 0)] /* an index has none, and reads none */,
-                   access->type == GRAFT_UINT8,
-                   element_at(loops, access, at->point),
-                   access->strides[code->row_axis],
-                   access->strides[code->column_axis],
-                   at->rows,
-                   at->columns,
-                   at->pitch};
-    if (next->spread != SPREAD_ALL) {
-        view.columns = next->spread == SPREAD_ROWS ? at->rows : LANES;
-        view.column_stride = view.row_stride;
-        view.rows = 1;
-        view.pitch = round_up(view.columns, LANES);
-    }
-    return view;
+    const nest_access *access = next->access;
+    return (window){space->arrays[max64(access->array, 0)] /* an index has none, and reads none */,
+                    access->type == GRAFT_UINT8,
+                    element_at(work, space, access, at->point),
+                    access->strides[code->row_axis],
+                    access->strides[code->column_axis],
+                    next->spread & SPREAD_ROWS ? at->rows : 1,
+                    next->spread & SPREAD_COLUMNS ? at->columns : 1};
 }
 
 INLINE uint32_t word_at(const window *view, int64_t number)
@@ -42,7 +34,9 @@ INLINE void load_row(const window *view, int64_t first, uint32_t *out)
     const int64_t columns = view->columns;
     const int64_t stride = view->column_stride;
     if (!stride) {
-        fill_words(out, word_at(view, first), view->pitch);
+        const words same = (words){0} + word_at(view, first);
+        for (int64_t i = 0; i < columns; i += LANES)
+            *(words *)(out + i) = same;
     } else if (view->bytes) {
         const uint8_t *from = (const uint8_t *)view->array + first;
         if (stride == 1)
@@ -52,130 +46,173 @@ INLINE void load_row(const window *view, int64_t first, uint32_t *out)
             for (int64_t i = 0; i < columns; i++)
                 out[i] = from[i * stride];
     } else if (stride == 1) {
-        copy_words(out, (const uint32_t *)view->array + first, columns);
+        for (int64_t i = 0; i < columns; i += LANES)
+            *(words *)(out + i) = *(const words *)((const uint32_t *)view->array + first + i);
     } else {
-        for (int64_t i = 0; i < columns; i++)
-            out[i] = ((const uint32_t *)view->array)[first + i * stride];
+        const uint32_t *from = (const uint32_t *)view->array + first;
+        _Pragma("GCC unroll 4") for (int64_t i = 0; i < columns; i++) out[i] = from[i * stride];
     }
 }
 
-INLINE const uint32_t *load(const window *view, bool may_point, uint32_t *out)
+/* Whether memory runs down the tile's columns, far enough to move it in squares. */
+INLINE bool lies_across(const window *view)
 {
-    if (may_point && !view->bytes && view->column_stride == 1 && view->columns == view->pitch &&
-        (view->rows == 1 || view->row_stride == view->pitch))
-        return (const uint32_t *)view->array + view->first;
-    for (int64_t row = 0; row < view->rows; row++)
-        load_row(view, view->first + row * view->row_stride, out + row * view->pitch);
-    return out;
+    return view->row_stride == 1 && view->column_stride > 1 && !view->bytes &&
+           view->rows > LANES / 4;
 }
 
-static void gather(const window *view, const nest_access *access, const uint32_t *indices,
-                   spread index_spread, spread own_spread, uint32_t *out)
+INLINE void load(const window *view, const value *out)
 {
-    bool each_element = index_spread == own_spread && own_spread != SPREAD_NONE;
-    for (int64_t row = 0; row < view->rows; row++) {
-        int64_t first = view->first + row * view->row_stride;
-        for (int64_t i = 0; i < (each_element ? view->columns : 1); i++) {
-            int32_t index = (int32_t)indices[each_element   ? row * view->pitch + i
-                                             : index_spread ? row
-                                                            : 0];
-            int64_t chosen =
-                first + max64(0, min64(index, access->choices - 1)) * access->choice_stride;
-            if (each_element)
-                out[row * view->pitch + i] = word_at(view, chosen + i * view->column_stride);
-            else
-                load_row(view, chosen, out + row * view->pitch);
-        }
+    if (!lies_across(view)) {
+        for (int64_t row = 0; row < view->rows; row++)
+            load_row(view, view->first + row * view->row_stride, out->at + row * out->row_step);
+        return;
+    }
+    const float *from = (const float *)view->array + view->first;
+    for (int64_t column = 0; column < view->columns; column += LANES)
+        for (int64_t row = 0; row < view->rows; row += LANES)
+            transpose(from + column * view->column_stride + row, view->column_stride,
+                      min64(LANES, view->columns - column), min64(LANES, view->rows - row),
+                      (float *)out->at + row * out->row_step + column, out->row_step, LANES);
+}
+
+INLINE int64_t chosen_offset(const nest_access *access, uint32_t index)
+{
+    return max64(0, min64((int32_t)index, access->choices - 1)) * access->choice_stride;
+}
+
+/* With one index a row, it copies whole rows. */
+static void gather(window view, const nest_access *access, const value *indices, const value *out)
+{
+    for (int64_t row = 0; row < view.rows; row++) {
+        const uint32_t *index = indices->at + row * indices->row_step;
+        const int64_t first = view.first + row * view.row_stride;
+        uint32_t *to = out->at + row * out->row_step;
+        if (!indices->column_step)
+            load_row(&view, first + chosen_offset(access, *index), to);
+        else
+            for (int64_t i = 0; i < view.columns; i++)
+                to[i] = word_at(&view,
+                                first + chosen_offset(access, index[i]) + i * view.column_stride);
     }
 }
 
-static void number_elements(const window *view, uint32_t *out)
+INLINE void number_elements(const window *view, const value *out)
 {
     const uint32_t stride = (uint32_t)view->column_stride;
     for (int64_t row = 0; row < view->rows; row++) {
-        const uint32_t first = (uint32_t)(view->first + row * view->row_stride);
-        for (int64_t column = 0; column < view->pitch; column += LANES, out += LANES)
-            EACH_LANE (i, LANES)
-                out[i] = first + ((uint32_t)column + (uint32_t)i) * stride;
+        words numbers =
+            (words)LANE_NUMBERS * stride + (uint32_t)(view->first + row * view->row_stride);
+        for (int64_t i = 0; i < view->columns; i += LANES, numbers += stride * LANES)
+            *(words *)(out->at + row * out->row_step + i) = numbers;
     }
 }
 
-static void store(const window *view, const uint32_t *values, bool varies)
+static void store_across(window view, const value *from)
 {
-    const int64_t columns = view->columns;
-    const int64_t stride = view->column_stride;
-    for (int64_t row = 0; row < view->rows; row++, values += varies ? view->pitch : 0) {
-        int64_t first = view->first + row * view->row_stride;
-        uint32_t *target = (uint32_t *)view->array + (view->bytes ? 0 : first);
-        if (view->bytes)
-            for (int64_t i = 0; i < columns; i++)
-                ((uint8_t *)view->array)[first + i * stride] = (uint8_t)values[i * varies];
-        else if (stride != 1)
-            for (int64_t i = 0; i < columns; i++)
-                target[i * stride] = values[i * varies];
-        else if (varies)
-            copy_words(target, values, columns);
-        else
-            fill_words(target, *values, columns);
-    }
-}
-
-INLINE void run_arithmetic(const routine *code, const workspace *space, const tile *at,
-                           const instruction *next, uint32_t *out)
-{
-    const uint32_t *inputs[GRAFT_MAX_TERM_INPUTS] = {out, out, out};
-    int64_t steps[GRAFT_MAX_TERM_INPUTS] = {0};
-    for (int i = 0; i < next->input_count; i++) {
-        inputs[i] = space->values[next->inputs[i]];
-        steps[i] = code->code.items[next->inputs[i]].spread == SPREAD_NONE ? 0 : LANES;
-    }
-    compute(next, out, inputs, steps,
-            next->spread == SPREAD_ALL    ? at->rows * at->pitch
-            : next->spread == SPREAD_ROWS ? round_up(at->rows, LANES)
-                                          : LANES);
-}
-
-INLINE const uint32_t *run_transfer(const nest *loops, const routine *code, const workspace *space,
-                                    const tile *at, const instruction *next, uint32_t *out)
-{
-    window view = open_window(loops, code, space, at, next);
-    if (next->op == GRAFT_OP_LOAD)
-        return load(&view, next->may_point, out);
-    const uint32_t *input = space->values[next->inputs[0]];
-    spread input_spread = code->code.items[next->inputs[0]].spread;
-    if (next->op == GRAFT_OP_INDEX)
-        number_elements(&view, out);
-    else if (next->op == GRAFT_OP_GATHER)
-        gather(&view, &loops->accesses.items[next->slot], input, input_spread, next->spread, out);
-    else
-        store(&view, input, input_spread != SPREAD_NONE);
-    return out;
-}
-
-void evaluate(const nest *loops, const routine *code, workspace *space, const tile *at)
-{
-    for (int index = 0; index < code->code.count; index++) {
-        const instruction *next = &code->code.items[index];
-        uint32_t *out = space->scratch + next->buffer;
-        const uint32_t *value = out;
-        switch (next->op) {
-        case GRAFT_OP_CONSTANT: value = next->constant; break;
-        case GRAFT_OP_LOAD:
-        case GRAFT_OP_GATHER:
-        case GRAFT_OP_INDEX:
-        case OP_STORE: value = run_transfer(loops, code, space, at, next, out); break;
-        case GRAFT_OP_RESULT:
-            value = load(&(window){(void *)at->results[next->slot], false, 0, at->result_pitch, 1,
-                                   at->rows, at->pitch, at->pitch},
-                         true, out);
-            break;
-        case OP_OTHER_WORD: break;
-        case OP_EXPAND:
-            for (int64_t row = 0; row < at->rows; row++)
-                fill_words(out + row * at->pitch, space->values[next->inputs[0]][row], at->pitch);
-            break;
-        default: run_arithmetic(code, space, at, next, out);
+    for (int64_t column = 0; column < view.columns; column += LANES) {
+        for (int64_t row = 0; row < view.rows; row += LANES) {
+            const int64_t rows = min64(LANES, view.rows - row);
+            transpose((const float *)from->at + row * from->row_step + column, from->row_step, rows,
+                      min64(LANES, view.columns - column),
+                      (float *)view.array + view.first + column * view.column_stride + row,
+                      view.column_stride, rows);
         }
-        space->values[index] = value;
+    }
+}
+
+static void store_scattered(window view, const value *from)
+{
+    const int64_t stride = view.column_stride;
+    const int64_t varies = from->column_step != 0;
+    for (int64_t row = 0; row < view.rows; row++) {
+        const uint32_t *values = from->at + row * from->row_step;
+        const int64_t first = view.first + row * view.row_stride;
+        if (view.bytes && stride == 1 && varies)
+            EACH_LANE (i, view.columns)
+                ((uint8_t *)view.array)[first + i] = (uint8_t)values[i];
+        else if (view.bytes)
+            for (int64_t i = 0; i < view.columns; i++)
+                ((uint8_t *)view.array)[first + i * stride] = (uint8_t)values[i * varies];
+        else
+            _Pragma("GCC unroll 4") for (int64_t i = 0; i < view.columns; i++)(
+                (uint32_t *)view.array)[first + i * stride] = values[i * varies];
+    }
+}
+
+INLINE void store(const window *view, const value *from)
+{
+    if (lies_across(view) && from->column_step) {
+        store_across(*view, from);
+        return;
+    }
+    if (view->bytes || (view->column_stride != 1 && view->columns > 1)) {
+        store_scattered(*view, from);
+        return;
+    }
+    const value source = *from;
+    for (int64_t row = 0; row < view->rows; row++) {
+        uint32_t *target = (uint32_t *)view->array + view->first + row * view->row_stride;
+        if (source.column_step)
+            copy_words(target, source.at + row * source.row_step, view->columns);
+        else
+            fill_words(target, source.at[row * source.row_step], view->columns);
+    }
+}
+
+static __attribute__((noinline)) void transfer(const job *work, const routine *code,
+                                               const workspace *space, const tile *at,
+                                               const instruction *next, const value *out)
+{
+    const window view = open_window(work, code, space, at, next);
+    const value *input = &space->values[next->inputs[0]];
+    if (next->op == GRAFT_OP_LOAD)
+        load(&view, out);
+    else if (next->op == OP_STORE)
+        store(&view, input);
+    else if (next->op == GRAFT_OP_INDEX)
+        number_elements(&view, out);
+    else
+        gather(view, next->access, input, out);
+}
+
+INLINE value in_memory(const job *work, const routine *code, const workspace *space, const tile *at,
+                       const nest_access *access)
+{
+    return (value){(uint32_t *)space->arrays[access->array] +
+                       element_at(work, space, access, at->point),
+                   access->strides[code->row_axis], LANES};
+}
+
+void evaluate(const job *work, const routine *code, workspace *space, const tile *at)
+{
+    const bool whole = at->columns == at->pitch;
+    const int64_t row_steps[] = {0, LANES, 0, at->pitch};
+    value *const values = space->values;
+    value *out = values;
+    const instruction *const end = code->code.items + code->code.count;
+    for (const instruction *next = code->code.items; next < end; next++, out++) {
+        if (next->in_place && next->op == GRAFT_OP_LOAD) {
+            *out = in_memory(work, code, space, at, next->access);
+            continue;
+        }
+        const bool wide = next->spread & SPREAD_COLUMNS;
+        const int64_t rows = next->spread & SPREAD_ROWS ? at->rows : 1;
+        const int64_t vectors = wide ? at->pitch / LANES : 1;
+        *out = (value){space->scratch + next->buffer, row_steps[next->spread], wide ? LANES : 0};
+        if (next->compute) {
+            if (next->access && whole)
+                *out = in_memory(work, code, space, at, next->access);
+            next->compute(&values[next->inputs[0]], &values[next->inputs[1]],
+                          &values[next->inputs[2]], out, rows, vectors);
+        } else if (next->op == GRAFT_OP_CONSTANT) {
+            *(words *)out->at = (words){0} + next->bits;
+        } else if (next->op == GRAFT_OP_RESULT) {
+            *out = (value){at->results[next->slot], at->result_pitch, LANES};
+        } else if (next->op == GRAFT_OP_PHILOX) {
+            random_words(next, values, out, rows, vectors);
+        } else if (next->access && !(next->in_place && whole)) {
+            transfer(work, code, space, at, next, out);
+        }
     }
 }

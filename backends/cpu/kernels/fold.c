@@ -1,166 +1,314 @@
-/* Maps and reductions. A reduction adds whole input tiles into a tile of accumulators, and only at
- * the end folds that tile along its summed axes. */
-#include "cpu/kernels/vector.h"
-
-#include "base/scalar.h"
+/* Maps and reductions. A reduction takes in some terms at a time in registers, and adds what they
+ * come to into a tally: a tile of results, or a vector for each result if the columns are summed.
+ */
+#include "cpu/kernels/kernels.h"
 
 #include <math.h>
 
-typedef struct tally {
-    float *values;
-    int32_t *positions; /* argmax only */
-} tally;
+typedef struct partial {
+    floats value, position; /* the position holds ints */
+} partial;
 
-static tally tally_of(const workspace *space, int index)
+INLINE bool has_position(intake kind)
 {
-    float *values = space->blocks + (int64_t)index * 2 * (TILE + WIDEST_VECTOR);
-    return (tally){values, (int32_t *)(values + TILE + WIDEST_VECTOR)};
+    return kind == TAKE_ARGMAX || kind == TAKE_FIRST_MAX;
 }
 
-INLINE tally tally_at(tally start, int64_t offset)
+INLINE bool adds_up(intake kind)
 {
-    return (tally){start.values + offset, start.positions + offset};
+    return kind == TAKE_SUM || kind == TAKE_PRODUCT || kind == TAKE_SCALED;
 }
 
-INLINE void combine_vector(graft_reducer reducer, tally into, const uint32_t *values,
-                           const uint32_t *positions, int64_t count)
+INLINE partial nothing(intake kind)
 {
-    float *best = into.values;
-    int32_t *best_position = into.positions;
-    if (reducer == GRAFT_REDUCE_SUM) {
-        EACH_LANE (i, count)
-            best[i] += bits_float(values[i]);
-        return;
+    return (partial){repeated(adds_up(kind)      ? 0
+                              : kind == TAKE_MIN ? INFINITY
+                                                 : -INFINITY),
+                     (floats)((ints){0} + INT32_MAX)};
+}
+
+INLINE partial merge(intake kind, partial old, partial next)
+{
+    const floats a = old.value;
+    const floats b = next.value;
+    if (adds_up(kind))
+        return (partial){a + b};
+    if (!has_position(kind))
+        return (partial){choose(a != a, a, choose(kind == TAKE_MAX ? a > b : a < b, a, b))};
+    ints wins = ~(b <= a) & (a == a);
+    if (kind == TAKE_ARGMAX)
+        wins |= ((a == b) | ((a != a) & (b != b))) & ((ints)next.position < (ints)old.position);
+    return (partial){choose(wins, b, a), choose(wins, next.position, old.position)};
+}
+
+INLINE partial take(intake kind, partial old, floats a, floats b)
+{
+    if (kind == TAKE_PRODUCT || kind == TAKE_SCALED)
+        return (partial){a * b + old.value};
+    return merge(kind, old, (partial){a, b});
+}
+
+/* A tally's values, with its positions half of TALLY_WORDS on. */
+INLINE partial read_tally(intake kind, const float *tally)
+{
+    return (partial){*(const floats *)tally,
+                     has_position(kind) ? *(const floats *)(tally + TALLY_WORDS / 2) : (floats){0}};
+}
+
+INLINE void write_tally(intake kind, float *tally, partial next, bool first)
+{
+    if (!first)
+        next = merge(kind, read_tally(kind, tally), next);
+    *(floats *)tally = next.value;
+    if (has_position(kind))
+        *(floats *)(tally + TALLY_WORDS / 2) = next.position;
+}
+
+/* Some terms of one fold. */
+typedef struct sweep {
+    value a, b;
+    int64_t rows, columns;
+    const int64_t *terms; /* where the columns are kept: term_offsets, `count` of them */
+    int64_t count;
+    int64_t first_position; /* TAKE_FIRST_MAX, whose b is no more than its offsets */
+    float *tally;
+    bool rows_summed, first;
+} sweep;
+
+INLINE void sweep_vectors(intake kind, const sweep *in, const uint32_t *a, const uint32_t *b,
+                          float *tally, const int64_t vectors)
+{
+    partial sums[4];
+    UNROLLED for (int64_t i = 0; i < vectors; i++)
+    {
+        sums[i] = nothing(kind);
+        if (kind == TAKE_FIRST_MAX)
+            sums[i].position =
+                (floats)((ints){0} + (int32_t)(in->first_position + in->terms[OFFSETS_PITCH]));
     }
-    if (reducer == GRAFT_REDUCE_MAX) {
-        EACH_LANE (i, count)
-            best[i] = maximum(best[i], bits_float(values[i]));
-        return;
+    for (const int64_t *term = in->terms; term < in->terms + in->count; term++) {
+        const int64_t other = term[OFFSETS_PITCH];
+        UNROLLED for (int64_t i = 0; i < vectors; i++) sums[i] = take(
+            kind, sums[i], *(const floats *)(a + *term + i * in->a.column_step),
+            kind == TAKE_FIRST_MAX ? (floats)((ints){0} + (int32_t)(in->first_position + other))
+            : kind == TAKE_SCALED  ? repeated(((const float *)b)[other])
+                                   : *(const floats *)(b + other + i * in->b.column_step));
     }
-    if (reducer == GRAFT_REDUCE_MIN) {
-        EACH_LANE (i, count)
-            best[i] = minimum(best[i], bits_float(values[i]));
-        return;
-    }
-    EACH_LANE (i, count) {
-        uint32_t wins = -(uint32_t)displaces(bits_float(values[i]), (int32_t)positions[i], best[i],
-                                             best_position[i]);
-        best[i] = bits_float((values[i] & wins) | (float_bits(best[i]) & ~wins));
-        best_position[i] = (int32_t)((positions[i] & wins) | ((uint32_t)best_position[i] & ~wins));
-    }
+    UNROLLED for (int64_t i = 0; i < vectors; i++)
+        write_tally(kind, tally + i * LANES, sums[i], in->first);
 }
 
-typedef struct source {
-    const uint32_t *start;
-    int64_t step; /* 0 if it is one repeated vector, else 1 */
-} source;
-
-static void combine(graft_reducer reducer, tally into, source values, source positions,
-                    int64_t count)
+INLINE void sweep_down(intake kind, const sweep in)
 {
-    int64_t done = 0;
-    for (; done + LANES <= count; done += LANES)
-        combine_vector(reducer, tally_at(into, done), values.start + done * values.step,
-                       positions.start + done * positions.step, LANES);
-    combine_vector(reducer, tally_at(into, done), values.start + done * values.step,
-                   positions.start + done * positions.step, count - done);
-}
-
-/* Folds `count` runs of `length` words into the first, by halves. */
-static void collapse(graft_reducer reducer, tally runs, int64_t count, int64_t length)
-{
-    while (count > 1) {
-        int64_t half = (count + 1) / 2;
-        tally upper = tally_at(runs, half * length);
-        combine(reducer, runs, (source){(const uint32_t *)upper.values, 1},
-                (source){(const uint32_t *)upper.positions, 1}, (count - half) * length);
-        count = half;
+    const int64_t vectors = divide_up(in.columns, LANES);
+    for (int64_t row = 0; row < in.rows; row++) {
+        for (int64_t done = 0; done < vectors;) {
+            const uint32_t *a = in.a.at + row * in.a.row_step + done * in.a.column_step;
+            const uint32_t *b = in.b.at + row * in.b.row_step + done * in.b.column_step;
+            float *tally = in.tally + (row * vectors + done) * LANES;
+            const int64_t width = vectors - done >= 4 ? 4 : min64(vectors - done, 2);
+            if (width == 4)
+                sweep_vectors(kind, &in, a, b, tally, 4);
+            else if (width == 2)
+                sweep_vectors(kind, &in, a, b, tally, 2);
+            else
+                sweep_vectors(kind, &in, a, b, tally, 1);
+            done += width;
+        }
     }
 }
 
-static source term_source(const job *work, const workspace *space, int term, int64_t offset)
+INLINE partial sweep_row(intake kind, const sweep *in, const uint32_t *a, const uint32_t *b)
 {
-    int place = work->input.places[term];
-    int64_t step = work->input.code.items[place].spread != SPREAD_NONE;
-    return (source){space->values[place] + offset * step, step};
+    const int64_t step_a = in->a.column_step;
+    const int64_t step_b = in->b.column_step;
+    partial sum = nothing(kind);
+    int64_t left = in->columns;
+    if (left >= 4 * (int64_t)LANES) {
+        partial sums[4] = {sum, sum, sum, sum};
+        for (; left >= 4 * (int64_t)LANES; left -= 4 * (int64_t)LANES)
+            UNROLLED for (int i = 0; i < 4; i++, a += step_a, b += step_b) sums[i] =
+                take(kind, sums[i], *(const floats *)a, *(const floats *)b);
+        sum = merge(kind, merge(kind, sums[0], sums[1]), merge(kind, sums[2], sums[3]));
+    }
+    for (; left >= LANES; left -= LANES, a += step_a, b += step_b)
+        sum = take(kind, sum, *(const floats *)a, *(const floats *)b);
+    if (!left)
+        return sum;
+    const partial more = take(kind, sum, *(const floats *)a, *(const floats *)b);
+    const ints inside = LANE_NUMBERS < (int32_t)left;
+    return (partial){choose(inside, more.value, sum.value),
+                     choose(inside, more.position, sum.position)};
 }
 
-static void accumulate(const job *work, workspace *space, const tile *in, bool ragged)
+INLINE void sweep_along(intake kind, const sweep in)
+{
+    partial all = nothing(kind);
+    for (int64_t row = 0; row < in.rows; row++) {
+        const partial sum =
+            sweep_row(kind, &in, in.a.at + row * in.a.row_step, in.b.at + row * in.b.row_step);
+        if (in.rows_summed)
+            all = merge(kind, all, sum);
+        else
+            write_tally(kind, in.tally + row * LANES, sum, in.first);
+    }
+    if (in.rows_summed)
+        write_tally(kind, in.tally, all, in.first);
+}
+
+/* Each round merges neighbouring lanes, until a vector has become one lane. */
+INLINE void merge_lanes(intake kind, float *tally, int64_t count)
+{
+    for (int lanes = LANES; lanes > 1; lanes /= 2, count = (count + 1) / 2) {
+        for (int64_t i = 0; i < count; i += 2) {
+            const partial a = read_tally(kind, tally + i * LANES);
+            const partial b = read_tally(kind, tally + min64(i + 1, count - 1) * LANES);
+#define DEALT(lanes)                                                                               \
+    (partial){__builtin_shufflevector(a.value, b.value, lanes),                                    \
+              __builtin_shufflevector(a.position, b.position, lanes)}
+            write_tally(kind, tally + i / 2 * LANES, merge(kind, DEALT(EVENS), DEALT(ODDS)), true);
+        }
+    }
+}
+
+/* Each kind gets code of its own. */
+#define FOR_KIND(kind, call, ...)                                                                  \
+    switch (kind) {                                                                                \
+    case TAKE_SUM: call(TAKE_SUM, __VA_ARGS__); break;                                             \
+    case TAKE_PRODUCT: call(TAKE_PRODUCT, __VA_ARGS__); break;                                     \
+    case TAKE_MAX: call(TAKE_MAX, __VA_ARGS__); break;                                             \
+    case TAKE_MIN: call(TAKE_MIN, __VA_ARGS__); break;                                             \
+    default: call(TAKE_ARGMAX, __VA_ARGS__);                                                       \
+    }
+
+static void run_sweep(intake kind, const sweep *in)
+{
+    if (kind == TAKE_SCALED) {
+        sweep_down(TAKE_SCALED, *in);
+    } else if (kind == TAKE_FIRST_MAX) {
+        sweep_down(TAKE_FIRST_MAX, *in);
+    } else if (in->terms) {
+        FOR_KIND(kind, sweep_down, *in)
+    } else {
+        FOR_KIND(kind, sweep_along, *in)
+    }
+}
+
+static float *tally_of(const workspace *space, int index)
+{
+    return space->blocks + (int64_t)index * TALLY_WORDS;
+}
+
+static value direct_source(const job *work, const workspace *space, int slot, const tile *out)
+{
+    const nest_access *access = &work->loops->accesses.items[slot];
+    return (value){(uint32_t *)floats_at(work, space, slot, out->point),
+                   access->strides[work->output.row_axis],
+                   access->strides[work->output.column_axis] * LANES};
+}
+
+static void sum_from_memory(const job *work, workspace *space, const tile *out, range terms)
 {
     const nest *loops = work->loops;
-    evaluate(loops, &work->input, space, in);
-    for (int i = 0; i < loops->fold_count; i++) {
-        const fold *kind = &loops->folds[i];
-        int position = kind->reducer == GRAFT_REDUCE_ARGMAX ? kind->position : kind->term;
-        for (int64_t row = 0; row < (ragged ? in->rows : 1); row++)
-            combine(kind->reducer, tally_at(tally_of(space, i), row * in->pitch),
-                    term_source(work, space, kind->term, row * in->pitch),
-                    term_source(work, space, position, row * in->pitch),
-                    ragged ? in->columns : in->rows * in->pitch);
+    for (int index = 0; index < work->fold_count; index++) {
+        const fold_plan *plan = &work->folds[index];
+        const bool positions = plan->kind == TAKE_FIRST_MAX;
+        sweep in = {direct_source(work, space, plan->sources[0], out),
+                    direct_source(work, space, plan->sources[!positions], out),
+                    out->rows,
+                    out->columns,
+                    .first_position = loops->accesses.items[plan->sources[1]].offset,
+                    .tally = tally_of(space, index)};
+        for (int64_t listed = 0; listed < terms.count; listed += DEEPEST) {
+            const range part = {terms.first + listed, min64(DEEPEST, terms.count - listed)};
+            for (int i = 0; i < 2; i++)
+                list_offsets(loops, plan->sources[i], AXIS_SUM, part, (*space->terms)[i]);
+            for (int64_t done = 0; done < part.count; done += work->run) {
+                in.terms = (*space->terms)[0] + done;
+                in.count = min64(work->run, part.count - done);
+                in.first = !listed && !done;
+                run_sweep(plan->kind, &in);
+            }
+        }
     }
 }
 
-static void sum_piece(const job *work, workspace *space, tile in)
+static void sum_tile(const job *work, workspace *space, const tile *at, bool first)
+{
+    const nest *loops = work->loops;
+    const bool rows_summed = loops->roles[work->input.row_axis] == AXIS_SUM;
+    evaluate(work, &work->input, space, at);
+    for (int index = 0; index < work->fold_count; index++) {
+        const fold_plan *plan = &work->folds[index];
+        sweep in = {space->values[plan->sources[0]],
+                    space->values[plan->sources[1]],
+                    at->rows,
+                    at->columns,
+                    NULL,
+                    1,
+                    0,
+                    tally_of(space, index),
+                    rows_summed,
+                    first};
+        if (!loops->sum_is_inner) {
+            if (rows_summed) {
+                in.count = in.rows;
+                in.rows = 1;
+            }
+            in.terms = (*space->terms)[0];
+            count_up((*space->terms)[0], 0, in.a.row_step, in.count);
+            count_up((*space->terms)[1], 0, in.b.row_step, in.count);
+        }
+        run_sweep(plan->kind, &in);
+    }
+}
+
+/* Borrows the tile for the input, and gives it back as it was. */
+static void sum_tiles(const job *work, workspace *space, tile *at, range terms)
 {
     const nest *loops = work->loops;
     const int row_axis = work->input.row_axis;
     const int column_axis = work->input.column_axis;
-    const int64_t whole_columns = in.columns;
-    int64_t term = in.point[0] * loops->piece_length;
-    const int64_t end = min64(term + loops->piece_length, nest_count(loops, AXIS_SUM));
-    while (term < end) {
-        set_point(loops, loops->first[AXIS_SUM], loops->rank, term, in.point);
-        int64_t taken = 1;
+    const int64_t rows = at->rows;
+    const int64_t columns = at->columns;
+    const int64_t end = terms.first + terms.count;
+    at->rows = loops->sum_is_inner ? columns : rows;
+    for (int64_t term = terms.first, taken = 1; term < end; term += taken) {
+        set_point(loops, loops->first[AXIS_SUM], loops->rank, term, at->point);
+        taken = 1;
         if (loops->sum_is_inner)
-            taken = in.columns = min64(min64(work->input_columns, end - term),
-                                       loops->sizes[column_axis] - in.point[column_axis]);
+            taken = at->columns = min64(min64(work->input_columns, end - term),
+                                        loops->sizes[column_axis] - at->point[column_axis]);
         if (loops->roles[row_axis] == AXIS_SUM) {
             bool whole_rows = !loops->sum_is_inner || taken == loops->sizes[column_axis];
-            in.rows = whole_rows ? min64(min64(work->input_rows, (end - term) / taken),
-                                         loops->sizes[row_axis] - in.point[row_axis])
-                                 : 1;
-            taken *= in.rows;
+            at->rows = whole_rows ? min64(min64(work->input_rows, (end - term) / taken),
+                                          loops->sizes[row_axis] - at->point[row_axis])
+                                  : 1;
+            taken *= at->rows;
         }
-        accumulate(work, space, &in, in.columns != whole_columns);
-        term += taken;
+        at->pitch = round_up(at->columns, LANES);
+        sum_tile(work, space, at, term == terms.first);
     }
+    at->rows = rows;
+    at->columns = columns;
+    at->pitch = round_up(columns, LANES);
 }
 
 static void reduce(const job *work, workspace *space, tile *out)
 {
     const nest *loops = work->loops;
-    const bool rows_summed = loops->roles[work->input.row_axis] == AXIS_SUM;
-    tile in = *out;
-    if (loops->sum_is_inner) {
-        in.rows = out->columns;
-        in.columns = work->input_columns;
-        in.pitch = round_up(in.columns, LANES);
-    }
-    in.rows = rows_summed ? work->input_rows : in.rows;
-    for (int i = 0; i < loops->fold_count; i++) {
-        graft_reducer reducer = loops->folds[i].reducer;
-        float start = reducer == GRAFT_REDUCE_SUM   ? 0
-                      : reducer == GRAFT_REDUCE_MIN ? INFINITY
-                                                    : -INFINITY;
-        fill_words(tally_of(space, i).values, float_bits(start), in.rows * in.pitch);
-        if (reducer == GRAFT_REDUCE_ARGMAX)
-            fill_words(tally_of(space, i).positions, INT32_MAX, in.rows * in.pitch);
-    }
-    sum_piece(work, space, in);
-
-    for (int i = 0; i < loops->fold_count; i++) {
-        graft_reducer reducer = loops->folds[i].reducer;
-        tally sums = tally_of(space, i);
-        if (rows_summed)
-            collapse(reducer, sums, in.rows, in.pitch);
-        for (int64_t row = 0; loops->sum_is_inner && row < out->columns; row++) {
-            collapse(reducer, tally_at(sums, row * in.pitch), in.columns, 1);
-            sums.values[row] = sums.values[row * in.pitch];
-            sums.positions[row] = sums.positions[row * in.pitch];
-        }
-        out->results[i] = reducer == GRAFT_REDUCE_ARGMAX ? (const uint32_t *)sums.positions
-                                                         : (const uint32_t *)sums.values;
-    }
+    const range terms =
+        part_of(out->point[0], loops->piece_length,
+                loops->sizes[0] > 1 ? nest_count(loops, AXIS_SUM) : loops->piece_length);
+    if (work->direct)
+        sum_from_memory(work, space, out, terms);
+    else
+        sum_tiles(work, space, out, terms);
+    for (int i = 0; loops->sum_is_inner && i < work->fold_count; i++)
+        FOR_KIND(work->folds[i].kind, merge_lanes, tally_of(space, i), out->columns)
+    for (int i = 0; i < loops->fold_count; i++)
+        out->results[i] = tally_of(space, work->fold_count < loops->fold_count ? 0 : i) +
+                          (loops->folds[i].reducer == GRAFT_REDUCE_ARGMAX ? TALLY_WORDS / 2 : 0);
     out->result_pitch = out->pitch;
 }
 
@@ -169,15 +317,18 @@ void fold_unit(const job *work, workspace *space, int64_t unit)
     const nest *loops = work->loops;
     const int row_axis = work->output.row_axis;
     const int column_axis = work->output.column_axis;
-    tile out = {0};
-    out.point[column_axis] = unit % work->column_units * work->columns;
-    unit /= work->column_units;
-    out.point[row_axis] = unit % work->row_units * work->rows;
-    set_point(loops, 0, row_axis, unit / work->row_units, out.point);
+    tile out;
+    clear_point(out.point);
+    if (unit) {
+        out.point[column_axis] = unit % work->column_units * work->columns;
+        unit /= work->column_units;
+        out.point[row_axis] = unit % work->row_units * work->rows;
+        set_point(loops, 0, row_axis, unit / work->row_units, out.point);
+    }
     out.rows = min64(work->rows, loops->sizes[row_axis] - out.point[row_axis]);
     out.columns = min64(work->columns, loops->sizes[column_axis] - out.point[column_axis]);
     out.pitch = round_up(out.columns, LANES);
     if (loops->fold_count)
         reduce(work, space, &out);
-    evaluate(loops, &work->output, space, &out);
+    evaluate(work, &work->output, space, &out);
 }

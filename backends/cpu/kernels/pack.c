@@ -1,164 +1,41 @@
-/* Copies a block of a product's operand into the microkernel's order. For a convolution this is
- * where windows are unrolled and padding appears, one cache-sized block at a time. */
-#include "cpu/kernels/vector.h"
+/* Finding and moving a product's operands. */
+#include "cpu/kernels/kernels.h"
 
-#include <stdlib.h>
-
-enum { MOST_RUNS = BLOCK_DEPTH > BLOCK_ROWS ? BLOCK_DEPTH : BLOCK_ROWS };
-
-/* An element's number, and the guards' coordinates there. */
-typedef struct place {
-    int64_t element;
-    int32_t guards[GRAFT_WINDOW_RANK];
-} place;
-
-/* Iterations of one role that differ only along its last axis. */
-typedef struct run {
-    place start;
-    int32_t length;
-} run;
-
-typedef struct run_list {
-    int count;
-    place step;
-    run runs[MOST_RUNS];
-} run_list;
-
-/* With an origin, the places include its axes and the accesses' offsets. */
-static void list_runs(const nest *loops, int operand, axis_role role, range wanted,
-                      const int64_t *origin, run_list *out)
+void list_offsets(const nest *loops, int slot, axis_role role, range wanted, int64_t *out)
 {
-    const nest_access *accesses[1 + GRAFT_WINDOW_RANK] = {&loops->accesses.items[operand]};
-    const int guards = operand == LEFT ? loops->guard_count : 0;
-    for (int i = 0; i < guards; i++)
-        accesses[1 + i] = &loops->accesses.items[loops->guards[i].access];
+    const int64_t *strides = loops->accesses.items[slot].strides;
     const int first = loops->first[role];
     const int last = nest_last(loops, role);
-    int64_t point[NEST_RANK] = {0};
+    int64_t point[NEST_RANK];
     set_point(loops, first, last + 1, wanted.first, point);
-
-    int64_t values[1 + GRAFT_WINDOW_RANK] = {0};
-    int64_t steps[1 + GRAFT_WINDOW_RANK] = {0};
-    for (int i = 0; i <= guards; i++) {
-        values[i] = element_at(loops, accesses[i], point) - accesses[i]->offset;
-        values[i] += origin ? element_at(loops, accesses[i], origin) : 0;
-        steps[i] = accesses[i]->strides[last];
-    }
-    out->step = (place){steps[0], {(int32_t)steps[1], (int32_t)steps[2], (int32_t)steps[3]}};
-    out->count = 0;
-    for (int64_t left = wanted.count; left;) {
-        int64_t length = min64(left, loops->sizes[last] - point[last]);
-        out->runs[out->count++] =
-            (run){{values[0], {(int32_t)values[1], (int32_t)values[2], (int32_t)values[3]}},
-                  (int32_t)length};
-        left -= length;
+    int64_t offset = 0;
+    for (int axis = first; axis <= last; axis++)
+        offset += point[axis] * strides[axis];
+    for (int64_t done = 0; done < wanted.count;) {
+        const int64_t length = min64(wanted.count - done, loops->sizes[last] - point[last]);
+        count_up(out + done, offset, strides[last], length);
+        done += length;
         for (int axis = last; axis >= first; axis--) {
-            bool wraps = axis == last || point[axis] + 1 == loops->sizes[axis];
-            int64_t change = wraps ? -point[axis] : 1;
+            const bool wraps = axis == last || point[axis] + 1 == loops->sizes[axis];
+            const int64_t change = wraps ? -point[axis] : 1;
             point[axis] += change;
-            for (int i = 0; i <= guards; i++)
-                values[i] += change * accesses[i]->strides[axis];
+            offset += change * strides[axis];
             if (!wraps)
                 break;
         }
     }
 }
 
-INLINE void copy_strided(float *to, const float *from, int64_t stride, int64_t count)
-{
-    if (stride == 1)
-        copy_words(to, from, count);
-    else
-        for (int64_t i = 0; i < count; i++)
-            to[i] = from[i * stride];
-}
-
-/* A guard is linear along a run, so it can fail only at the run's ends. */
-INLINE void pack_line(const float *array, place line, const run_list *inner, const uint32_t *limits,
-                      int guards, float *out)
-{
-    const place step = inner->step;
-    for (const run *next = inner->runs; next < inner->runs + inner->count; out += next++->length) {
-        int32_t low = 0;
-        int32_t high = next->length;
-        for (int i = 0; i < guards; i++) {
-            int32_t start = line.guards[i] + next->start.guards[i];
-            if (!step.guards[i]) {
-                high = (uint32_t)start < limits[i] ? high : 0;
-                continue;
-            }
-            while (low < high && (uint32_t)(start + low * step.guards[i]) >= limits[i])
-                low++;
-            while (low < high && (uint32_t)(start + (high - 1) * step.guards[i]) >= limits[i])
-                high--;
-        }
-        if (high - low < next->length)
-            fill_words(out, 0, next->length);
-        if (low < high)
-            copy_strided(out + low,
-                         array + (line.element + next->start.element + low * step.element),
-                         step.element, high - low);
-    }
-}
-
-/* How well a role's last axis serves as the inner loop. */
-static int64_t run_merit(const nest *loops, axis_role role)
-{
-    int axis = nest_last(loops, role);
-    return min64(loops->sizes[axis], PANEL_COLUMNS) *
-           (loops->accesses.items[LEFT].strides[axis] == 1 ? LANES : 1);
-}
-
-int64_t pack_left(const nest *loops, const float *array, const int64_t *point, range rows,
-                  range depth, float *out)
-{
-    bool along_rows = run_merit(loops, AXIS_ROW) > run_merit(loops, AXIS_SUM);
-    run_list lists[2];
-    list_runs(loops, LEFT, AXIS_ROW, rows, point, &lists[0]);
-    list_runs(loops, LEFT, AXIS_SUM, depth, NULL, &lists[1]);
-    const run_list *outer = &lists[along_rows];
-    uint32_t limits[GRAFT_WINDOW_RANK] = {0};
-    for (int i = 0; i < loops->guard_count; i++)
-        limits[i] = (uint32_t)loops->guards[i].limit;
-
-    const int64_t pitch =
-        along_rows ? (divide_up(rows.count + 3, WIDEST_VECTOR) | 1) * WIDEST_VECTOR : PANEL_PITCH;
-    for (const run *next = outer->runs; next < outer->runs + outer->count; next++) {
-        place line = next->start;
-        for (int32_t i = 0; i < next->length; i++, out += pitch) {
-            switch (loops->guard_count) {
-            case 0: pack_line(array, line, &lists[!along_rows], limits, 0, out); break;
-            case 2: pack_line(array, line, &lists[!along_rows], limits, 2, out); break;
-            default: pack_line(array, line, &lists[!along_rows], limits, loops->guard_count, out);
-            }
-            line.element += outer->step.element;
-            for (int g = 0; g < GRAFT_WINDOW_RANK; g++)
-                line.guards[g] += outer->step.guards[g];
-        }
-    }
-    return along_rows ? pitch : 0;
-}
-
-#if LANES == 16
-#define EVENS 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30
-#define ODDS 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31
-#elif LANES == 8
-#define EVENS 0, 2, 4, 6, 8, 10, 12, 14
-#define ODDS 1, 3, 5, 7, 9, 11, 13, 15
-#else
-#define EVENS 0, 2, 4, 6
-#define ODDS 1, 3, 5, 7
-#endif
-
 /* Dealing a square's elements into evens and odds, log2(LANES) times, transposes it. */
-void transpose(const float *from, int64_t stride, int64_t columns, int64_t depth, float *to,
-               int64_t pitch)
+void transpose(const float *from, int64_t stride, int64_t lines, int64_t length, float *to,
+               int64_t pitch, int64_t width)
 {
     floats square[LANES];
-    UNROLLED for (int64_t i = 0; i < LANES; i++) square[i] =
-        i >= columns     ? (floats){0}
-        : depth == LANES ? *(const floats *)(from + i * stride)
-                         : load_some(from + i * stride, depth);
+    UNROLLED for (int64_t i = 0; i < LANES; i++)
+    {
+        square[i] = *(const floats *)from;
+        from += i + 1 < lines ? stride : 0;
+    }
     UNROLLED for (int turn = 0; turn < __builtin_ctz(LANES); turn++)
     {
         floats dealt[LANES];
@@ -169,44 +46,59 @@ void transpose(const float *from, int64_t stride, int64_t columns, int64_t depth
         }
         UNROLLED for (int i = 0; i < LANES; i++) square[i] = dealt[i];
     }
-    UNROLLED for (int64_t i = 0; i < LANES; i++) if (i < depth) * (floats *)(to + i * pitch) =
-        square[i];
-}
-
-INLINE void pack_right_row(const float *from, int64_t stride, int64_t columns, int64_t panel_words,
-                           float *to)
-{
-    for (; columns >= PANEL_COLUMNS;
-         columns -= PANEL_COLUMNS, to += panel_words, from += stride * PANEL_COLUMNS)
-        copy_strided(to, from, stride, PANEL_COLUMNS);
-    if (columns) {
-        fill_words(to, 0, PANEL_COLUMNS);
-        copy_strided(to, from, stride, columns);
+    UNROLLED for (int64_t i = 0; i < LANES; i++)
+    {
+        if (i < length && width == LANES)
+            *(floats *)(to + i * pitch) = square[i];
+        else if (i < length)
+            store_some(to + i * pitch, square[i], width);
     }
 }
 
-void pack_right(const nest *loops, const float *array, const int64_t *point, range columns,
-                range depth, float *out)
+static void pack_rows(const strip *at, const int64_t *offsets, float *panels)
 {
-    run_list sums;
-    list_runs(loops, RIGHT, AXIS_SUM, depth, point, &sums);
-    const int64_t stride = loops->accesses.items[RIGHT].strides[loops->first[AXIS_COLUMN]];
-    const int64_t panel_words = depth.count * PANEL_COLUMNS;
-    for (const run *next = sums.runs; next < sums.runs + sums.count;
-         out += next++->length * PANEL_COLUMNS) {
-        const float *from = array + (next->start.element + columns.first * stride);
-        if (stride == 1 || sums.step.element != 1) {
-            for (int64_t k = 0; k < next->length; k++)
-                pack_right_row(from + k * sums.step.element, stride, columns.count, panel_words,
-                               out + k * PANEL_COLUMNS);
-            continue;
+    enum { AHEAD = 16 };
+    const int64_t depth = at->depth;
+    const int64_t columns = at->columns;
+    const float *right = at->right;
+    for (int64_t k = 0; k < depth; k++) {
+        const float *later = right + offsets[min64(k + AHEAD, depth - 1)];
+        for (int64_t column = 0; column < columns; column += LANES) {
+            const int64_t within = column % PANEL_COLUMNS;
+            __builtin_prefetch(later + column);
+            *(floats *)(panels + (column - within) * depth + k * PANEL_COLUMNS + within) =
+                *(const floats *)(right + offsets[k] + column);
         }
-        for (int64_t column = 0; column < columns.count; column += LANES)
-            for (int64_t k = 0; k < next->length; k += LANES)
-                transpose(from + column * stride + k, stride, columns.count - column,
-                          min64(LANES, next->length - k),
-                          out + column / PANEL_COLUMNS * panel_words + column % PANEL_COLUMNS +
-                              k * PANEL_COLUMNS,
-                          PANEL_COLUMNS);
     }
+}
+
+/* Terms that follow each other in memory move in squares. */
+static void pack_columns(const float *from, const int64_t *offsets, int64_t depth, int64_t stride,
+                         int64_t columns, float *to)
+{
+    for (int64_t k = 0, length = 1; k < depth; k += length, length = 1) {
+        while (length < min64(LANES, depth - k) && offsets[k + length] == offsets[k] + length)
+            length++;
+        if (length > 1)
+            transpose(from + offsets[k], stride, columns, length, to + k * PANEL_COLUMNS,
+                      PANEL_COLUMNS, LANES);
+        else
+            for (int64_t i = 0; i < columns; i++)
+                to[k * PANEL_COLUMNS + i] = from[offsets[k] + i * stride];
+    }
+}
+
+void pack_right(strip *at, int64_t *offsets, int64_t stride, float *panels)
+{
+    if (stride == 1)
+        pack_rows(at, offsets, panels);
+    for (int64_t column = 0; stride != 1 && column < at->columns; column += LANES) {
+        const int64_t within = column % PANEL_COLUMNS;
+        pack_columns(at->right + column * stride, offsets, at->depth, stride,
+                     min64(LANES, at->columns - column),
+                     panels + (column - within) * at->depth + within);
+    }
+    count_up(offsets, 0, PANEL_COLUMNS, at->depth);
+    at->right = panels;
+    at->panel_step = at->depth * PANEL_COLUMNS;
 }

@@ -1,6 +1,6 @@
 /* Fourier transforms, of as many lines at once as a vector has lanes. The points go in with their
  * digits reversed, and each pass then joins neighbouring transforms into a longer one. */
-#include "cpu/kernels/vector.h"
+#include "cpu/kernels/kernels.h"
 
 #include "base/scalar.h"
 
@@ -70,22 +70,21 @@ static void take_inputs(const job *work, workspace *space, tile *at, int64_t lin
 {
     const bool along = shape_tile(work->loops, &work->input, lines, count, at);
     const int32_t *places = work->places + at->point[work->loops->rank - 1];
-    evaluate(work->loops, &work->input, space, at);
+    evaluate(work, &work->input, space, at);
     for (int part = 0; part < 2; part++) {
-        const int place = work->input.places[work->loops->parts[part]];
-        const float *values = (const float *)space->values[place];
-        const bool varies = work->input.code.items[place].spread != SPREAD_NONE;
+        const value from = space->values[work->input.places[work->loops->parts[part]]];
         floats turned[POINTS];
-        for (int64_t i = 0; along && varies && i < count; i += LANES)
-            transpose(values + i, at->pitch, lines, LANES, (float *)&turned[i], LANES);
-        const floats *vectors = along && varies ? turned : (const floats *)values;
+        for (int64_t i = 0; along && i < count; i += LANES)
+            transpose((const float *)from.at + i / LANES * from.column_step, from.row_step, lines,
+                      LANES, (float *)&turned[i], LANES, LANES);
         for (int64_t i = 0; i < count; i++)
-            points[places[i]].parts[part] = vectors[i * varies];
+            points[places[i]].parts[part] =
+                along ? turned[i] : *(const floats *)(from.at + i * from.row_step);
     }
 }
 
 static void give_results(const job *work, workspace *space, tile *at, int64_t lines, int64_t count,
-                         const complex_vector *points)
+                         complex_vector *points)
 {
     const bool along = shape_tile(work->loops, &work->output, lines, count, at);
     floats turned[2][POINTS];
@@ -93,10 +92,10 @@ static void give_results(const job *work, workspace *space, tile *at, int64_t li
     for (int part = 0; part < 2; part++) {
         for (int64_t i = 0; along && i < count; i += LANES)
             transpose((const float *)&points[i].parts[part], 2 * (int64_t)LANES, count - i, LANES,
-                      (float *)turned[part] + i, at->pitch);
-        at->results[part] = (const uint32_t *)(along ? turned[part] : &points->parts[part]);
+                      (float *)turned[part] + i, at->pitch, LANES);
+        at->results[part] = along ? turned[part] : &points->parts[part];
     }
-    evaluate(work->loops, &work->output, space, at);
+    evaluate(work, &work->output, space, at);
     at->results[0] = at->results[1] = NULL;
 }
 

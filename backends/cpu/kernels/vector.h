@@ -16,20 +16,33 @@
 #define LANES 4
 #endif
 
-/* The microkernel keeps PANEL_ROWS x 2 vectors of sums in registers: 24 of 32, or 12 of 16. */
+/* The microkernel's widest tile is six rows of this many vectors: 24 registers of 32, or 12 of 16.
+ */
 #if defined(__AVX512F__) || defined(__aarch64__)
-#define PANEL_ROWS 12
+#define PANEL_VECTORS 4
 #else
-#define PANEL_ROWS 6
+#define PANEL_VECTORS 2
 #endif
-#define PANEL_COLUMNS ((int64_t)2 * LANES)
+#define PANEL_COLUMNS ((int64_t)PANEL_VECTORS * LANES)
+
+/* For __builtin_shufflevector, over two vectors. */
+#if LANES == 16
+#define EVENS 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30
+#define ODDS 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31
+#elif LANES == 8
+#define EVENS 0, 2, 4, 6, 8, 10, 12, 14
+#define ODDS 1, 3, 5, 7, 9, 11, 13, 15
+#else
+#define EVENS 0, 2, 4, 6
+#define ODDS 1, 3, 5, 7
+#endif
 
 #define JOIN_NOW(a, b) a##_##b
 #define JOIN(a, b) JOIN_NOW(a, b)
 #define FOR_ISA(name) JOIN(name, ISA)
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 24")
 #define EACH_LANE(lane, count)                                                                     \
     _Pragma("omp simd") for (int64_t lane = 0; (lane) < (count); (lane)++)
 
@@ -58,20 +71,25 @@ INLINE words multiply_high(uint32_t factor, words values)
     return (words)(even >> 32 | (odd & ~(uint64_t)UINT32_MAX));
 }
 
-/* These two touch only the first `count` words of memory, which is fewer than LANES. */
-INLINE floats load_some(const void *from, int64_t count)
+#define LANE_NUMBERS ((ints){EVENS} / 2)
+
+INLINE floats repeated(float number)
 {
-#if defined(__AVX512F__)
-    return (floats)_mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), from);
-#elif defined(__AVX2__)
-    return (floats)_mm256_maskload_ps(from, (__m256i)((ints){0, 1, 2, 3, 4, 5, 6, 7} < (int)count));
-#else
-    floats values = {0};
-    memcpy(&values, from, (size_t)count * sizeof(float));
-    return values;
-#endif
+    return number - (floats){0};
 }
 
+/* `mask` comes from a comparison. */
+INLINE floats choose(ints mask, floats yes, floats no)
+{
+    return (floats)((mask & (ints)yes) | (~mask & (ints)no));
+}
+
+INLINE floats magnitudes(floats values)
+{
+    return (floats)((ints)values & INT32_MAX);
+}
+
+/* Writes only the first `count` words, which is fewer than LANES. */
 INLINE void store_some(void *to, floats values, int64_t count)
 {
 #if defined(__AVX512F__)
@@ -79,7 +97,8 @@ INLINE void store_some(void *to, floats values, int64_t count)
 #elif defined(__AVX2__)
     _mm256_maskstore_ps(to, (__m256i)((ints){0, 1, 2, 3, 4, 5, 6, 7} < (int)count), (__m256)values);
 #else
-    memcpy(to, &values, (size_t)count * sizeof(float));
+    UNROLLED for (int i = 0; i < LANES - 1; i++) if (i < count)((uint32_t *)to)[i] =
+        ((words)values)[i];
 #endif
 }
 
@@ -90,8 +109,7 @@ INLINE void copy_words(void *to, const void *from, int64_t count)
     for (int64_t i = 0; i < whole; i++)
         ((floats *)to)[i] = ((const floats *)from)[i];
     if (count % LANES)
-        store_some((floats *)to + whole, load_some((const floats *)from + whole, count % LANES),
-                   count % LANES);
+        store_some((floats *)to + whole, ((const floats *)from)[whole], count % LANES);
 }
 
 INLINE void fill_words(void *to, uint32_t word, int64_t count)
@@ -103,65 +121,5 @@ INLINE void fill_words(void *to, uint32_t word, int64_t count)
     if (count % LANES)
         store_some((floats *)to + whole, values, count % LANES);
 }
-
-/* Sets the point's axes from `first` to before `end` from their row-major index. */
-INLINE void set_point(const nest *loops, int first, int end, int64_t index, int64_t *point)
-{
-    for (int axis = end - 1; axis > first; axis--) {
-        point[axis] = index % loops->sizes[axis];
-        index /= loops->sizes[axis];
-    }
-    point[first] = index;
-}
-
-INLINE int64_t element_at(const nest *loops, const nest_access *access, const int64_t *point)
-{
-    int64_t number = access->offset;
-    for (int axis = 0; axis < loops->rank; axis++)
-        number += point[axis] * access->strides[axis];
-    return number;
-}
-
-/* Rows x columns points from `point` on. In buffers, rows lie `pitch` words apart. */
-typedef struct tile {
-    int64_t point[NEST_RANK];
-    int64_t rows, columns, pitch;
-    const uint32_t *results[MOST_FOLDS];
-    int64_t result_pitch;
-} tile;
-
-#define evaluate FOR_ISA(evaluate)
-#define compute FOR_ISA(compute)
-#define pack_left FOR_ISA(pack_left)
-#define pack_right FOR_ISA(pack_right)
-#define fold_unit FOR_ISA(fold_unit)
-#define multiply_unit FOR_ISA(multiply_unit)
-#define transform_unit FOR_ISA(transform_unit)
-#define transpose FOR_ISA(transpose)
-
-void evaluate(const nest *loops, const routine *code, workspace *space, const tile *at);
-/* One arithmetic instruction on `count` words. An input advances by its step for each vector. */
-void compute(const instruction *next, uint32_t *out, const uint32_t *const *inputs,
-             const int64_t *steps, int64_t count);
-
-typedef struct range {
-    int64_t first, count;
-} range;
-
-/* `point` gives the batch. Element (row, k) goes to row * PANEL_PITCH + k if this returns 0, and
- * else to k * pitch + row, where pitch is what it returns. */
-int64_t pack_left(const nest *loops, const float *array, const int64_t *point, range rows,
-                  range depth, float *out);
-/* Makes panels of PANEL_COLUMNS columns, each [depth][PANEL_COLUMNS], padded with zeros. */
-void pack_right(const nest *loops, const float *array, const int64_t *point, range columns,
-                range depth, float *out);
-
-/* Up to LANES rows of up to LANES words become as many whole vectors, `pitch` words apart. */
-void transpose(const float *from, int64_t stride, int64_t columns, int64_t depth, float *to,
-               int64_t pitch);
-
-void transform_unit(const job *work, workspace *space, int64_t unit);
-void fold_unit(const job *work, workspace *space, int64_t unit);
-void multiply_unit(const job *work, workspace *space, int64_t unit);
 
 #endif
