@@ -180,7 +180,7 @@ static int run_random(const invocation *given)
     if (wanted.output && !graft_file_check_output(wanted.output, sources, LENGTH(sources), &error))
         return failure(&error);
     if ((wanted.output || given->json) &&
-        !(wanted.values = malloc((size_t)wanted.count * sizeof *wanted.values)))
+        !(wanted.values = calloc((size_t)wanted.count, sizeof *wanted.values)))
         return failure(
             &(graft_error){GRAFT_OUT_OF_MEMORY,
                            "out of host memory; without --output and --json, any count fits"});

@@ -8,7 +8,7 @@
 
 /* A row's counts are under 2^24, so float32 sums them exactly. A CPU's chunk stays in its cache. */
 enum { ROW_WORDS = 1 << 12, WORD = 4, ROW_BYTES = ROW_WORDS * WORD };
-enum { CPU_CHUNK = 1 << 20, GPU_CHUNK = 4 << 20 };
+enum { CPU_CHUNK = 1 << 20, GPU_CHUNK = 2 << 20 };
 
 static graft_node *with(graft_graph *graph, graft_op op, graft_node *x, uint32_t constant)
 {
@@ -66,8 +66,9 @@ static void build(const counter *self, graft_graph *graph)
                                  with(graph, GRAFT_OP_SHIFT_RIGHT, earlier, 24));
     graft_node *starts =
         bitwise(GRAFT_OP_AND, not_blank(graph, bytes), invert(graph, not_blank(graph, before)));
-    graft_assign(self->words, count_marks(graph, starts));
-    graft_assign(self->lines, count_marks(graph, invert(graph, outside(graph, bytes, '\n', '\n'))));
+    graft_node *ends = invert(graph, outside(graph, bytes, '\n', '\n'));
+    graft_node *counts[] = {count_marks(graph, ends), count_marks(graph, starts)};
+    graft_assign(self->counts, graft_concat(2, counts, 1));
 }
 
 bool counter_create(counter *self, graft_device *device, int64_t chunk_bytes, graft_error *error)
@@ -77,11 +78,10 @@ bool counter_create(counter *self, graft_device *device, int64_t chunk_bytes, gr
             graft_device_describe(device)->kind > GRAFT_DEVICE_CPU ? GPU_CHUNK : CPU_CHUNK;
     *self = (counter){(chunk_bytes + ROW_BYTES - 1) / ROW_BYTES};
     const graft_array_params text = {GRAFT_SHAPE(1 + self->rows * ROW_WORDS), GRAFT_UINT32};
-    const graft_array_params counts = {GRAFT_SHAPE(self->rows, 1)};
+    const graft_array_params counts = {GRAFT_SHAPE(self->rows, 2)};
     self->text = graft_array_create(device, &text, error);
-    self->lines = self->text ? graft_array_create(device, &counts, error) : NULL;
-    self->words = self->lines ? graft_array_create(device, &counts, error) : NULL;
-    graft_graph *graph = self->words ? graft_graph_create(error) : NULL;
+    self->counts = self->text ? graft_array_create(device, &counts, error) : NULL;
+    graft_graph *graph = self->counts ? graft_graph_create(error) : NULL;
     if (!graph)
         return false;
     build(self, graph);
@@ -93,8 +93,7 @@ bool counter_create(counter *self, graft_device *device, int64_t chunk_bytes, gr
 void counter_free(counter *self)
 {
     graft_program_free(self->program);
-    graft_array_free(self->words);
-    graft_array_free(self->lines);
+    graft_array_free(self->counts);
     graft_array_free(self->text);
 }
 
@@ -132,9 +131,10 @@ static bool fill(void *user, graft_chunk *chunk, graft_error *error)
 static bool drain(void *user, graft_chunk *chunk, graft_error *error)
 {
     const reading *in = user;
+    const float *found = chunk->outputs[0];
     for (int64_t row = 0; row < in->rows; row++) {
-        in->counts->lines += (uint64_t)((const float *)chunk->outputs[0])[row];
-        in->counts->words += (uint64_t)((const float *)chunk->outputs[1])[row];
+        in->counts->lines += (uint64_t)found[2 * row];
+        in->counts->words += (uint64_t)found[2 * row + 1];
     }
     in->counts->bytes += (uint64_t)chunk->size;
     return true;
@@ -147,7 +147,7 @@ bool counter_run(const counter *self, int file, int depth, text_counts *counts,
     reading in = {self->rows, counts, file, .last = ' '};
     return graft_stream_run(&(graft_stream_params){.programs = {self->program},
                                                    .inputs = {self->text},
-                                                   .outputs = {self->lines, self->words},
+                                                   .outputs = {self->counts},
                                                    .depth = depth,
                                                    .fill = fill,
                                                    .drain = drain,

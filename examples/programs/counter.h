@@ -10,8 +10,8 @@ typedef struct text_counts {
 
 typedef struct counter {
     int64_t rows;
-    graft_array *text;          /* the four bytes before a chunk, and then the chunk */
-    graft_array *lines, *words; /* of each row of the chunk */
+    graft_array *text;   /* the four bytes before a chunk, and then the chunk */
+    graft_array *counts; /* the lines and the words in each row of the chunk */
     graft_program *program;
 } counter;
 

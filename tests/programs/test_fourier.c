@@ -107,7 +107,7 @@ static void gradients_are_the_adjoint(void **state)
                                   graft_multiply(y.imaginary, upstream.imaginary)),
                         2, (graft_node *[]){x.real, x.imaginary}, gradients);
         expect_transform(&work, (graft_complex){gradients[0], gradients[1]}, values,
-                         inverse ? -1 : 1, inverse ? 1 / (double)lengths[i / 2] : 1);
+                         inverse ? -1 : 1, inverse ? 1 / (double)work.shape.sizes[1] : 1);
         graft_graph_free(work.graph);
     }
     graft_device_free(device);

@@ -1,6 +1,6 @@
 /* The highpass example, against the whole filter in double precision. */
 #include "dft.h"
-#include "support.h"
+#include "refusals.h"
 
 #define HIGHPASS "$BUILD/examples/programs/highpass"
 
@@ -93,28 +93,20 @@ static void nothing_left_is_black(void **state)
 
 static void it_explains_bad_input(void **state)
 {
-    static const struct {
-        const char *words;
-        int status;
-        const char *message;
-    } rows[] = {{"empty.pgm kept.png", 1, "empty.pgm"},
-                {"short.pgm kept.png", 1, "short.pgm"},
-                {"none.pgm kept.png", 1, "none.pgm"},
-                {"good.pgm good.pgm", 1, "would overwrite an input"},
-                {"good.pgm out.gif", 1, "out.gif"},
-                {"good.pgm kept.png -1", 2, "usage"},
-                {"good.pgm kept.png wide", 2, "usage"},
-                {"good.pgm", 2, "usage"}};
+    static const refusal rows[] = {{"empty.pgm kept.png", 1, "empty.pgm"},
+                                   {"short.pgm kept.png", 1, "short.pgm"},
+                                   {"none.pgm kept.png", 1, "none.pgm"},
+                                   {"good.pgm good.pgm", 1, "would overwrite an input"},
+                                   {"good.pgm out.gif", 1, "out.gif"},
+                                   {"good.pgm kept.png -1", 2, "usage"},
+                                   {"good.pgm kept.png wide", 2, "usage"},
+                                   {"good.pgm", 2, "usage"}};
     write_text("empty.pgm", "");
     write_text("short.pgm", "P5 2 2 255\nabc");
     write_text("none.pgm", "P5 0 0 255\n");
     write_text("good.pgm", "P5 2 2 255\nabcd");
     write_text("kept.png", "old");
-    for (size_t i = 0; i < LENGTH(rows); i++) {
-        const finished result = shell("GRAFT_DEVICE=cpu " HIGHPASS " %s", rows[i].words);
-        assert_contains(result.err, rows[i].message);
-        assert_int_equal(result.status, rows[i].status);
-    }
+    expect_refusals("GRAFT_DEVICE=cpu " HIGHPASS, rows, LENGTH(rows));
     assert_string_equal(read_bytes("kept.png", NULL), "old");
 }
 

@@ -1,5 +1,5 @@
 /* Oja's and Sanger's rules, against a loop in double precision and known components. */
-#include "support.h"
+#include "refusals.h"
 
 #include <math.h>
 
@@ -198,11 +198,7 @@ static void the_command_saves_weights_and_their_picture(void **state)
 
 static void the_command_explains_bad_input(void **state)
 {
-    static const struct {
-        const char *flags;
-        int status;
-        const char *message;
-    } rows[] = {
+    static const refusal rows[] = {
         {"--lr 5", 1, "diverged at the rate 5; try a smaller one"},
         {"--lr 5 --rule sanger", 1, "try a smaller one"},
         {"--patch 7", 1, "a patch of 7 does not fit in pictures of 6x6"},
@@ -224,12 +220,7 @@ static void the_command_explains_bad_input(void **state)
     write_text("ragged.csv", "1,2\n3,4\n5\n");
     write_text("text.csv", "a,b\n1,2\n3,x\n");
     write_text("kept.npy", "old");
-    for (size_t i = 0; i < LENGTH(rows); i++) {
-        const finished run =
-            shell(OJA "--inputs x.npy --neurons 2 --output kept.npy %s", rows[i].flags);
-        assert_contains(run.err, rows[i].message);
-        assert_int_equal(run.status, rows[i].status);
-    }
+    expect_refusals(OJA "--inputs x.npy --neurons 2 --output kept.npy", rows, LENGTH(rows));
     assert_string_equal(read_bytes("kept.npy", NULL), "old");
 }
 

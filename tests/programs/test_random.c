@@ -1,5 +1,5 @@
 /* Random streams, against the published vectors and plain loops. */
-#include "support.h"
+#include "refusals.h"
 
 #include <math.h>
 
@@ -288,11 +288,7 @@ static void the_commands_chunks_join_up(void **state)
 
 static void the_command_explains_bad_input(void **state)
 {
-    static const struct {
-        const char *flags;
-        int status;
-        const char *message;
-    } rows[] = {
+    static const refusal rows[] = {
         {"--state zero.csv", 1, "zero.csv:3: the state is all zero"},
         {"--state ragged.csv", 1, "ragged.csv:3"},
         {"--state large.csv", 1, "large.csv:2"},
@@ -309,11 +305,7 @@ static void the_command_explains_bad_input(void **state)
     write_text("zero.csv", "x,y,z,w\n1,2,3,4\n0,0,0,0\n");
     write_text("ragged.csv", "x,y,z,w\n1,2,3,4\n1,2,3\n");
     write_text("large.csv", "x,y,z,w\n1,2,3,4294967296\n");
-    for (size_t i = 0; i < LENGTH(rows); i++) {
-        const finished run = shell("(" RANDOM "--count 4 %s)", rows[i].flags);
-        assert_contains(run.err, rows[i].message);
-        assert_int_equal(run.status, rows[i].status);
-    }
+    expect_refusals(RANDOM "--count 4", rows, LENGTH(rows));
 }
 
 RUN_TESTS(TEST(every_backend_gives_the_published_vectors),
