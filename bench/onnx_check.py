@@ -115,7 +115,7 @@ def imports(graft: Graft, side: int) -> Iterator[Row]:
     np.save(graft.folder / "x.npy", inputs)
     np.save(graft.folder / "y.npy", labels)
     data = ("--inputs=x.npy", "--targets=y.npy")
-    for name in ("resnet18", "mobilenet_v2"):
+    for name, folded_rate in (("resnet18", "3e-5"), ("mobilenet_v2", "1e-4")):
         for exporter, settings in EXPORTERS.items():
             network = seasoned(name, inputs).eval()
             few = inputs[:6]
@@ -137,7 +137,7 @@ def imports(graft: Graft, side: int) -> Iterator[Row]:
                 expected = runtime(graft.folder / "m.onnx", few)
                 yield compare(f"{title}: predict", graft.predict("m.onnx", few), expected)
             before = graft("eval", "m.onnx", *data)
-            rate = "1e-3" if "training" in settings else "3e-5"
+            rate = "1e-3" if "training" in settings else folded_rate
             tuning = ("--batch=8", "--epochs=12", f"--lr={rate}", "--output=m.safetensors")
             graft("train", "--model=m.onnx", *data, *tuning)
             after = graft("eval", "m.safetensors", *data)
