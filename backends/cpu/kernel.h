@@ -156,6 +156,8 @@ typedef struct job {
     bool packs;          /* the right operand, a block at a time */
     int plain_store;     /* the access, if the output formula only stores whole vectors; or -1 */
     blas_multiply *blas; /* multiplies the blocks, if not NULL */
+    bool prefetches;
+    int stream_count, streams[4]; /* accesses of the output formula that are worth prefetching */
     const winograd *tiles;
 
     const float (*roots)[2]; /* a transform's: exp(-2 pi i k / length) */
@@ -173,6 +175,8 @@ static inline int64_t count_tiles(const job *work)
 enum { OFFSETS_PITCH = DEEPEST + 3 * WIDEST_VECTOR };
 typedef int64_t term_offsets[2][OFFSETS_PITCH];
 
+enum { MOST_WISHES = 4096 - WIDEST_VECTOR };
+
 /* One thread's view of a run. */
 typedef struct workspace {
     void **arrays;
@@ -182,6 +186,8 @@ typedef struct workspace {
     uint32_t *scratch;
     term_offsets *terms;
     float *blocks;
+    int64_t *wishes; /* addresses to prefetch */
+    int64_t wish_count;
 } workspace;
 
 typedef void unit_kernel(const job *work, workspace *space, int64_t unit);

@@ -186,7 +186,7 @@ static void arrange_right(planner work, graft_command *command, int operand, int
     const graft_view *view = &command->operands[operand];
     const bool hoisted = list_for(&work, view) == work.outer;
     if (view->strides[column_axis] > 1 && view->shape.sizes[column_axis] > 1 &&
-        (hoisted ? rows > 1 : rows >= 32 && graft_shape_count(&view->shape) <= RIGHT_WORDS))
+        (hoisted ? rows > 1 : rows >= 512 && graft_shape_count(&view->shape) <= RIGHT_WORDS))
         rearrange(work, command, operand, &(arrangement){column_axis, true});
 }
 

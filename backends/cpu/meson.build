@@ -1,9 +1,9 @@
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
   instruction_sets += {
-    'avx2': ['-mavx2', '-mfma'],
+    'avx2': ['-mavx2', '-mfma', '-mprfchw'],
     'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma',
-               '-mprefer-vector-width=512'],
+               '-mprfchw', '-mprefer-vector-width=512'],
   }
 endif
 kernel_arguments = ['-ffp-contract=fast', '-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd']

@@ -10,6 +10,7 @@ enum {
     LONGEST_RUN = 256,    /* of additions in a register */
     SUM_WORDS = 64 << 10, /* of a block that takes its terms in several turns */
     SHORTEST_BLOCK = 24,  /* in rows: four tiles, which share the cost of fetching a panel */
+    SHORTEST_PACKING_BLOCK = 64,
 };
 
 static bool is_plain_matrix(const nest *loops, int operand, int line, int sum)
@@ -136,6 +137,23 @@ static int find_plain_store(const machine *cpu, const job *work)
                : -1;
 }
 
+/* Stores come first, and stand for the loads of their arrays. */
+static void find_streams(job *work)
+{
+    const routine *code = &work->output;
+    const nest_access *accesses = work->loops->accesses.items;
+    for (int index = code->code.count - 1; index >= 0; index--) {
+        const instruction *next = &code->code.items[index];
+        bool wanted = (next->op == OP_STORE || next->op == GRAFT_OP_LOAD) &&
+                      next->access->strides[code->column_axis] == 1 &&
+                      next->access->strides[code->row_axis] > 0 && next->access->type != GRAFT_UINT8;
+        for (int i = 0; wanted && i < work->stream_count; i++)
+            wanted = accesses[work->streams[i]].array != next->access->array;
+        if (wanted && work->stream_count < (int)LENGTH(work->streams))
+            work->streams[work->stream_count++] = (int)(next->access - accesses);
+    }
+}
+
 void plan_product(const machine *cpu, nest_list *list, nest *loops)
 {
     if (nest_count(loops, AXIS_ROW) == 1 || nest_count(loops, AXIS_SUM) == 1 ||
@@ -155,11 +173,16 @@ void plan_product(const machine *cpu, nest_list *list, nest *loops)
     work->packs = !work->blas && needs_packing(work);
     add_job(cpu, list, loops, work, 0.5);
     work->plain_store = find_plain_store(cpu, work);
-    if (!work->blas && !work->packs && loops->roles[work->lead] != AXIS_COLUMN)
+    work->prefetches = work->depth >= 32 && !loops->steps;
+    find_streams(work);
+    const int64_t shortest = work->packs ? SHORTEST_PACKING_BLOCK : SHORTEST_BLOCK;
+    /* Every slice reads all of the right operand. */
+    if (!work->blas && loops->roles[work->lead] != AXIS_COLUMN &&
+        nest_count(loops, AXIS_COLUMN) * nest_count(loops, AXIS_SUM) <= 2 * (int64_t)RIGHT_WORDS)
         work->least_slice =
             loops->roles[work->lead] == AXIS_BATCH
                 ? 1
-                : divide_up(SHORTEST_BLOCK * loops->sizes[work->lead], nest_count(loops, AXIS_ROW));
+                : divide_up(shortest * loops->sizes[work->lead], nest_count(loops, AXIS_ROW));
     if (finish)
         plan_folds(cpu, list, finish);
 }

@@ -33,6 +33,12 @@ typedef struct thread_state {
     char *locals;
 } thread_state;
 
+/* The start of a thread's buffer. */
+typedef struct thread_lists {
+    term_offsets terms;
+    int64_t wishes[MOST_WISHES + WIDEST_VECTOR];
+} thread_lists;
+
 struct graft_backend_program {
     arena memory;
     graft_backend_device *device;
@@ -149,7 +155,7 @@ static bool grow_buffers(graft_backend_program *program)
 {
     graft_backend_device *device = program->device;
     const int64_t bytes = round_up(
-        (int64_t)sizeof(term_offsets) + blocks_bytes(program) + program->local_bytes, 4096);
+        (int64_t)sizeof(thread_lists) + blocks_bytes(program) + program->local_bytes, 4096);
     if (bytes <= device->buffer_bytes)
         return true;
     char *buffers = host_memory_new((uint64_t)(bytes * device->cpu.threads), program->error);
@@ -289,8 +295,10 @@ static void bind(graft_backend_program *program, graft_backend_storage *const *b
         thread_state *own = program->threads[thread];
         for (int i = 0; i < program->list->binding_count; i++)
             own->space.arrays[i] = bindings[i];
-        own->space.terms = (term_offsets *)(device->buffers + thread * device->buffer_bytes);
-        own->space.blocks = (float *)(own->space.terms + 1);
+        thread_lists *lists = (thread_lists *)(device->buffers + thread * device->buffer_bytes);
+        own->space.terms = &lists->terms;
+        own->space.wishes = lists->wishes;
+        own->space.blocks = (float *)(lists + 1);
         own->locals = (char *)own->space.blocks + blocks_bytes(program);
     }
 }

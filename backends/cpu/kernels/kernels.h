@@ -106,10 +106,28 @@ void transpose(const float *from, int64_t stride, int64_t lines, int64_t length,
 
 /* Products */
 
-typedef struct stretch {
-    const float *start;
-    int64_t words;
-} stretch;
+/* Memory that the microkernel asks for a little at a time, so that it arrives behind the arithmetic.
+ * A line that another core has read takes long to get for writing, above all from another die. */
+enum { WISH_WORDS = 64, WISH_READ = 0, WISH_WRITE = 1 };
+
+INLINE void wish_for(workspace *space, const void *start, int64_t length, int64_t rows,
+ int64_t pitch, int intent)
+{
+    const int64_t first = (int64_t)(intptr_t)start + intent;
+    if (length == pitch) {
+        length *= rows;
+        rows = 1;
+    }
+    const int64_t parts = divide_up(length, WISH_WORDS);
+    if (parts * rows > MOST_WISHES - space->wish_count)
+        return;
+    int64_t *out = space->wishes + space->wish_count;
+    space->wish_count += parts * rows;
+    if (parts == 1)
+        count_up(out, first, 4 * pitch, rows);
+    for (int64_t row = 0; parts > 1 && row < rows; row++)
+        count_up(out + row * parts, first + 4 * row * pitch, 4 * (int64_t)WISH_WORDS, parts);
+}
 
 /* Element (row, k) of the left operand is left[row_offsets[row] + terms[k]]. Row k of the right
  * one starts at right[terms[OFFSETS_PITCH + k]], in panels of PANEL_COLUMNS. */
@@ -122,11 +140,10 @@ typedef struct strip {
     float *sums;        /* written in whole vectors */
     int64_t pitch;
     bool adds;
-    bool cold;        /* the right operand is not in the cache yet */
-    stretch later[3]; /* memory to bring into the cache meanwhile, as far as time allows */
 } strip;
 
-void multiply_strip(const strip *at);
+/* Grants and forgets the wishes. */
+void multiply_strip(const strip *at, workspace *space);
 /* Copies the right operand into panels of [depth][PANEL_COLUMNS], and points the strip and
  * `offsets` at them. The columns lie `stride` apart. */
 void pack_right(strip *at, int64_t *offsets, int64_t stride, float *panels);

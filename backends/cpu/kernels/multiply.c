@@ -26,6 +26,45 @@ typedef struct block {
     tile out;
 } block;
 
+/* What the output formula will read and write for these rows. */
+static void wish_for_outputs(const job *work, workspace *space, block *part, range rows)
+{
+    const routine *code = &work->output;
+    int64_t *point = part->out.point;
+    set_point(work->loops, work->loops->first[AXIS_ROW], code->column_axis, rows.first, point);
+    point[code->column_axis] = part->columns.first;
+    for (int i = 0; i < work->stream_count; i++) {
+        const nest_access *access = &work->loops->accesses.items[work->streams[i]];
+        wish_for(space, floats_at(work, space, work->streams[i], point), part->columns.count,
+                 min64(rows.count, work->even_rows - rows.first % work->even_rows),
+                 access->strides[code->row_axis], access->written);
+    }
+}
+
+/* The first strip brings the right operand into the cache, and each the next strip's rows. */
+static void wish_for_operands(const job *work, workspace *space, const strip *at, bool first,
+                              int64_t next_rows)
+{
+    const nest *loops = work->loops;
+    if (loops->rank > work->output.column_axis + 2)
+        return;
+    const int64_t *left = loops->accesses.items[LEFT].strides;
+    const int64_t pitch = loops->accesses.items[RIGHT].strides[loops->rank - 1];
+    for (int64_t column = 0; first && !work->packs && column < at->columns; column += WISH_WORDS) {
+        const int64_t skipped = column ? 0 : min64(at->depth, 32);
+        wish_for(space, at->right + at->terms[OFFSETS_PITCH] + skipped * pitch + column, WISH_WORDS,
+                 at->depth - skipped, pitch, WISH_READ);
+    }
+    if (!next_rows || work->output.row_axis > loops->first[AXIS_ROW] || at->columns <= PANEL_COLUMNS / 2)
+        return;
+    const int64_t row_stride = left[work->output.row_axis];
+    const float *next = at->left + at->row_offsets[0] + at->rows * row_stride + at->terms[0];
+    if (left[loops->rank - 1] == 1)
+        wish_for(space, next, at->depth, next_rows, row_stride, WISH_READ);
+    else if (row_stride == 1)
+        wish_for(space, next, next_rows, at->depth, left[loops->rank - 1], WISH_READ);
+}
+
 /* Several blocks of terms need the sums of all rows; one needs only those of a strip. */
 static void multiply_rows(const job *work, workspace *space, block *part, strip *at, bool last)
 {
@@ -47,8 +86,11 @@ static void multiply_rows(const job *work, workspace *space, block *part, strip 
             work->plain_store < 0
                 ? buffer + (work->depth < loops->piece_length ? done * pitch : 0)
                 : floats_at(work, space, work->plain_store, part->point) + rows.first * at->pitch;
-        at->cold = !done && !work->packs;
-        multiply_strip(at);
+        if (work->prefetches)
+            wish_for_operands(work, space, at, !done, min64(height, left - rows.count));
+        if (work->prefetches && last)
+            wish_for_outputs(work, space, part, rows);
+        multiply_strip(at, space);
         if (last && work->plain_store < 0)
             finish_rows(work, space, &part->out, rows, part->columns, at->sums, pitch);
     }

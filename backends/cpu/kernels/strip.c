@@ -4,18 +4,28 @@
 
 enum { TALLEST = 8, LINE_WORDS = 16 };
 
-/* One call. With each term it asks for a cache line of the next panel, and for one of `later`. */
 typedef struct patch {
-    const float *left, *right, *ahead, *later;
+    const float *left, *right;
     const int64_t *row_offsets, *terms;
     int64_t depth;
     float *sums;
     int64_t pitch;
     bool adds;
+    const int64_t *wish, *wishes_end;
+    int64_t gap; /* terms between two wishes */
 } patch;
 
+INLINE void grant(int64_t wish)
+{
+    const float *start = (const float *)(intptr_t)wish; // NOLINT(performance-no-int-to-ptr)
+    if (wish & WISH_WRITE)
+        UNROLLED for (int i = 0; i < WISH_WORDS; i += LINE_WORDS) __builtin_prefetch(start + i, 1);
+    else
+        UNROLLED for (int i = 0; i < WISH_WORDS; i += LINE_WORDS) __builtin_prefetch(start + i, 0, 2);
+}
+
 /* Both sizes are constants at each call, so the sums live in registers. */
-INLINE void microkernel(const patch *at, const int64_t rows, const int64_t vectors)
+INLINE void microkernel(patch *at, const int64_t rows, const int64_t vectors)
 {
     floats sums[TALLEST][PANEL_VECTORS];
     const float *left[TALLEST];
@@ -26,23 +36,30 @@ INLINE void microkernel(const patch *at, const int64_t rows, const int64_t vecto
         UNROLLED for (int64_t i = 0; i < vectors; i++) sums[row][i] = (floats){0};
     }
     const float *const right = at->right;
-    const float *const ahead = at->ahead;
-    const float *later = at->later;
     const int64_t *term = at->terms;
     const int64_t *const end = term + at->depth;
     do {
-        floats line[PANEL_VECTORS];
-        UNROLLED for (int64_t i = 0; i < vectors; i++) line[i] =
-            ((const floats *)(right + term[OFFSETS_PITCH]))[i];
-        __builtin_prefetch(ahead + term[OFFSETS_PITCH], 0, 2);
-        __builtin_prefetch(later, 0, 2);
-        later += LINE_WORDS;
-        UNROLLED for (int64_t row = 0; row < rows; row++)
-        {
-            const float factor = left[row][*term];
-            UNROLLED for (int64_t i = 0; i < vectors; i++) sums[row][i] += factor * line[i];
+        const int64_t *pause = end;
+        if (at->wish < at->wishes_end) {
+            grant(*at->wish++);
+            pause = end - term > at->gap ? term + at->gap : end;
         }
-    } while (++term < end);
+        do {
+            floats line[PANEL_VECTORS];
+            UNROLLED for (int64_t i = 0; i < vectors; i++) line[i] =
+                ((const floats *)(right + term[OFFSETS_PITCH]))[i];
+            UNROLLED for (int64_t row = 0; row < rows; row++)
+            {
+                const floats factor = repeated(left[row][*term]);
+                UNROLLED for (int64_t i = 0; i < vectors; i++) sums[row][i] += factor * line[i];
+#ifdef __AVX2__
+                /* Or gcc sums into the factor's register, and then moves the sums about. */
+                if (vectors > 1)
+                    __asm__("" : "+v"(sums[row][vectors - 1]) : "v"(factor));
+#endif
+            }
+        } while (++term < pause);
+    } while (term < end);
     float *out = at->sums;
     const int64_t pitch = at->pitch;
     if (at->adds)
@@ -64,33 +81,21 @@ INLINE void microkernel(const patch *at, const int64_t rows, const int64_t vecto
 #endif
 
 #define DEFINE(rows, vectors)                                                                      \
-    static void multiply_##rows##_##vectors(const patch *at)                                       \
+    static void multiply_##rows##_##vectors(patch *at)                                       \
     {                                                                                              \
         microkernel(at, rows, vectors);                                                            \
     }
 SIZES(DEFINE)
 
 #define LISTED(rows, vectors) [(vectors)-1][(rows)-1] = multiply_##rows##_##vectors,
-static void (*const microkernels[PANEL_VECTORS][TALLEST])(const patch *) = {SIZES(LISTED)};
+static void (*const microkernels[PANEL_VECTORS][TALLEST])(patch *) = {SIZES(LISTED)};
 
 /* Of two last tiles, neither is left very short. */
-INLINE void multiply_panel(const strip *whole, patch *at, int64_t vectors, const float *next,
-                           stretch *later)
+INLINE void multiply_panel(patch *at, int64_t left, int64_t vectors)
 {
     const int64_t tallest = vectors == PANEL_VECTORS ? 6 : TALLEST;
-    int64_t line = 0;
-    for (int64_t left = whole->rows; left; line += LINE_WORDS) {
+    while (left) {
         const int64_t rows = left >= 2 * tallest ? tallest : left > tallest ? (left + 1) / 2 : left;
-        at->ahead = next && line < PANEL_COLUMNS ? next + line : at->right;
-        at->later = (const float *)at->terms;
-        for (size_t i = 0; i < LENGTH(whole->later); i++) {
-            if (later[i].words > 0) {
-                at->later = later[i].start;
-                later[i].start += at->depth * LINE_WORDS;
-                later[i].words -= at->depth * LINE_WORDS;
-                break;
-            }
-        }
         microkernels[vectors - 1][rows - 1](at);
         at->row_offsets += rows;
         at->sums += rows * at->pitch;
@@ -98,27 +103,23 @@ INLINE void multiply_panel(const strip *whole, patch *at, int64_t vectors, const
     }
 }
 
-void multiply_strip(const strip *whole)
+void multiply_strip(const strip *whole, workspace *space)
 {
-    stretch later[LENGTH(whole->later)];
-    memcpy(later, whole->later, sizeof later);
-    patch at = {whole->left, whole->right, .pitch = whole->pitch};
+    patch at = {whole->left, whole->right, .pitch = whole->pitch, .wish = space->wishes,
+                .wishes_end = space->wishes + space->wish_count};
+    const int64_t turns =
+        whole->depth * divide_up(whole->rows, TALLEST) * divide_up(whole->columns, PANEL_COLUMNS);
+    at.gap = space->wish_count ? max64(2, turns / space->wish_count) : 0;
+    space->wish_count = 0;
     for (int64_t column = 0; column < whole->columns; column += PANEL_COLUMNS) {
-        const bool last = column + PANEL_COLUMNS >= whole->columns;
         for (int64_t done = 0; done < whole->depth; done += whole->run) {
             at.row_offsets = whole->row_offsets;
             at.terms = whole->terms + done;
             at.depth = min64(whole->run, whole->depth - done);
             at.sums = whole->sums + column;
             at.adds = whole->adds || done;
-            const int64_t *right_terms = at.terms + OFFSETS_PITCH;
-            const float *next = done + at.depth < whole->depth
-                                    ? at.right + (right_terms[at.depth] - right_terms[0])
-                                : last ? NULL
-                                       : at.right + whole->panel_step - right_terms[0];
-            multiply_panel(whole, &at,
-                           last ? divide_up(whole->columns - column, LANES) : PANEL_VECTORS,
-                           whole->cold ? next : NULL, later);
+            multiply_panel(&at, whole->rows,
+                           min64(PANEL_VECTORS, divide_up(whole->columns - column, LANES)));
         }
         at.right += whole->panel_step;
     }

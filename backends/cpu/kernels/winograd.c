@@ -227,11 +227,11 @@ static void multiply_planes(const batch *run, range columns)
         channels,          run->work->run,
         .sums = run->sums, .pitch = PANEL_COLUMNS};
     for (int plane = 0; plane < PLANES; plane++) {
-        at.later[0] = (stretch){at.right + plane_words, plane_words};
-        at.later[1] = (stretch){plane + 1 < PLANES ? at.left + run->input_plane : run->inputs,
-                                run->input_plane};
-        at.later[2] = (stretch){at.sums + run->sum_plane, run->sum_plane};
-        multiply_strip(&at);
+        wish_for(run->space, at.right + plane_words, plane_words, 1, 0, WISH_READ);
+        wish_for(run->space, plane + 1 < PLANES ? at.left + run->input_plane : run->inputs,
+                 run->input_plane, 1, 0, WISH_READ);
+        wish_for(run->space, at.sums + run->sum_plane, run->sum_plane, 1, 0, WISH_READ);
+        multiply_strip(&at, run->space);
         at.left += run->input_plane;
         at.right += plane_words;
         at.sums += run->sum_plane;
@@ -308,7 +308,7 @@ static void sum_directly(const batch *run, const int *chosen, int64_t count, ran
         count_up((*terms)[RIGHT], tap_offset(tiles, tap), tiles->channel_stride, at.depth);
         if (tiles->column_stride != 1)
             pack_right(&at, (*terms)[RIGHT], tiles->column_stride, run->panel);
-        multiply_strip(&at);
+        multiply_strip(&at, run->space);
     }
     for (int64_t line = 0; line < count * TILE_HEIGHT; line++)
         copy_words(output_at(run, chosen[line / TILE_HEIGHT], line % TILE_HEIGHT, 0),

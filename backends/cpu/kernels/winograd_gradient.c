@@ -96,8 +96,9 @@ static void transform_tiles(block *part, range chosen)
     }
 }
 
-static void sum_planes(block *part, term_offsets *terms)
+static void sum_planes(block *part, workspace *space)
 {
+    term_offsets *terms = space->terms;
     int64_t row_offsets[GRADIENT_BLOCK];
     count_up(row_offsets, 0, 1, part->in.channels.count);
     count_up((*terms)[LEFT], 0, part->in.pitch, GRADIENT_TILES);
@@ -120,10 +121,10 @@ static void sum_planes(block *part, term_offsets *terms)
                     part->pitch,
                     done > 0};
         for (int plane = 0; plane < PLANES; plane++) {
-            at.later[0] = (stretch){at.left + part->in.plane, part->in.plane};
-            at.later[1] = (stretch){at.right + part->out.plane, part->out.plane};
-            at.later[2] = (stretch){at.sums + part->plane, part->plane};
-            multiply_strip(&at);
+            wish_for(space, at.left + part->in.plane, part->in.plane, 1, 0, WISH_READ);
+            wish_for(space, at.right + part->out.plane, part->out.plane, 1, 0, WISH_READ);
+            wish_for(space, at.sums + part->plane, part->plane, 1, 0, WISH_READ);
+            multiply_strip(&at, space);
             at.left += part->in.plane;
             at.right += part->out.plane;
             at.sums += part->plane;
@@ -274,7 +275,7 @@ void winograd_gradient_unit(const job *work, workspace *space, int64_t unit)
     part.line = part.zeros + GRADIENT_BLOCK;
     fill_words(part.zeros, 0, GRADIENT_BLOCK);
 
-    sum_planes(&part, space->terms);
+    sum_planes(&part, space);
     const verdict found = find_taps(&part);
     if (found == EVEN)
         repair_sparse_channels(&part);
