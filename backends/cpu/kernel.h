@@ -27,12 +27,13 @@ typedef struct value {
     int64_t row_step, column_step;
 } value;
 
-typedef void operation(const value *a, const value *b, const value *c, const value *out,
-                       int64_t rows, int64_t vectors);
+/* `inputs` index `values`. */
+typedef void operation(const value *values, const int *inputs, const value *out, int64_t rows,
+                       int64_t vectors);
 
-/* Besides graft_op: a store; a * b + c, a * b - c and c - a * b; and a word that the Philox
- * instruction before it has left in its buffer. */
-enum { OP_STORE = 200, OP_MULTIPLY_ADD, OP_MULTIPLY_SUBTRACT, OP_SUBTRACT_PRODUCT, OP_OTHER_WORD };
+/* Besides graft_op: a store, and a word that the Philox instruction before it has left in its
+ * buffer. */
+enum { OP_STORE = 200, OP_OTHER_WORD };
 
 typedef struct instruction {
     int op, spread;
@@ -52,6 +53,7 @@ typedef struct routine {
     int *places; /* each term's instruction */
     int row_axis, column_axis;
     int scratch_words;
+    bool gathers_rows;
 } routine;
 
 /* Folds */
@@ -197,6 +199,8 @@ typedef struct kernel_set {
     int lanes;
     int panel_columns; /* of the microkernel's widest tile */
     operation *(*operation_for)(int op, graft_type input_type, graft_type type);
+    /* One that does both, on the inner's inputs and then the outer's others; or NULL. */
+    operation *(*joined)(operation *outer, int side, operation *inner);
     unit_kernel *run[JOB_KINDS];
 } kernel_set;
 

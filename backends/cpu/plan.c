@@ -51,10 +51,49 @@ static int find_lead(const nest *loops)
     if (!code->stores.count)
         return 0;
     const int64_t *strides = loops->accesses.items[code->stores.items[0].view].strides;
-    int lead = 1;
-    for (int axis = 2; axis < loops->first[AXIS_SUM]; axis++)
+    int lead = loops->piece_length < nest_count(loops, AXIS_SUM);
+    for (int axis = 1; axis < loops->first[AXIS_SUM]; axis++)
         lead = llabs(strides[axis]) > llabs(strides[lead]) ? axis : lead;
     return lead;
+}
+
+/* Stores come first, and stand for the loads of their arrays. */
+static void find_streams(job *work)
+{
+    const routine *code = &work->output;
+    const nest_access *accesses = work->loops->accesses.items;
+    for (int index = code->code.count - 1; index >= 0; index--) {
+        const instruction *next = &code->code.items[index];
+        bool wanted = (next->op == OP_STORE || next->op == GRAFT_OP_LOAD) &&
+                      next->access->strides[code->column_axis] == 1 &&
+                      next->access->strides[code->row_axis] > 0 && next->access->type != GRAFT_UINT8;
+        for (int i = 0; wanted && i < work->stream_count; i++)
+            wanted = accesses[work->streams[i]].array != next->access->array;
+        if (wanted && work->stream_count < (int)LENGTH(work->streams))
+            work->streams[work->stream_count++] = (int)(next->access - accesses);
+    }
+}
+
+/* If pieces can be whole iterations of the first summed axis, the piece axis takes those over. Pieces
+ * of a sum over samples can then run in a chain. */
+nest *split_sum(nest_list *list, nest *loops, int64_t pieces, int64_t unit)
+{
+    const int first = loops->first[AXIS_SUM];
+    const int64_t length = loops->piece_length;
+    int64_t even = pieces;
+    while (even < 2 * pieces && loops->sizes[first] % even)
+        even++;
+    if (pieces < 2 || (even == 2 * pieces && round_up(divide_up(length, pieces), unit) >= length))
+        return NULL;
+    if (even == 2 * pieces)
+        return nest_split(list, loops, round_up(divide_up(length, pieces), unit));
+    nest *finish = nest_split(list, loops, length / even);
+    loops->sizes[first] /= even;
+    for (int i = 0; i < loops->accesses.count; i++) {
+        int64_t *strides = loops->accesses.items[i].strides;
+        strides[0] += strides[first] * loops->sizes[first];
+    }
+    return finish;
 }
 
 void add_job(const machine *cpu, nest_list *list, nest *loops, job *work, double term_cost)
@@ -65,6 +104,7 @@ void add_job(const machine *cpu, nest_list *list, nest *loops, job *work, double
         work->output =
             routine_compile(list->memory, cpu->kernels, loops, &loops->output,
                             nest_last(loops, AXIS_ROW), loops->first[AXIS_COLUMN], NULL, 0);
+    find_streams(work);
     if (loops->product)
         work->even_rows = count_even_rows(work);
     const int inner = loops->first[AXIS_COLUMN];
@@ -216,8 +256,7 @@ static nest *split_folds(nest_list *list, nest *loops, const job *work)
     const int64_t pieces = max64(
         min64(ENOUGH_UNITS / work->units, length * outputs / FOLD_PIECE / (1 + 3 * work->direct)),
         divide_up(length, terms_a_tile * LONGEST_CHAIN));
-    const int64_t piece_length = round_up(divide_up(length, pieces), terms_a_tile);
-    return piece_length < length ? nest_split(list, loops, piece_length) : NULL;
+    return split_sum(list, loops, pieces, terms_a_tile);
 }
 
 /* Sets the folds' sources, once splitting has added to the folds. */
@@ -225,9 +264,9 @@ static void compile_input(const machine *cpu, arena *memory, const nest *loops, 
                           int row_axis, int column_axis)
 {
     choose_intakes(loops, work);
+    fold_plan plans[MOST_FOLDS];
+    work->direct = work->direct && find_in_memory(loops, work, column_axis, plans);
     if (work->direct) {
-        fold_plan plans[MOST_FOLDS];
-        find_in_memory(loops, work, column_axis, plans);
         memcpy(work->folds, plans, (size_t)work->fold_count * sizeof *plans);
         return;
     }
@@ -257,6 +296,7 @@ void plan_folds(const machine *cpu, nest_list *list, nest *loops)
     nest *finish = split_folds(list, loops, work);
     compile_input(cpu, list->memory, loops, work, row_axis, column_axis);
     add_job(cpu, list, loops, work, 1.5 * (work->input.code.count + work->fold_count));
+    work->prefetches = work->work > PARALLEL_CYCLES && !loops->steps;
     if (finish)
         plan_folds(cpu, list, finish);
 }

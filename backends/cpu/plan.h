@@ -29,6 +29,10 @@ void plan_winograd(const machine *cpu, nest_list *list, nest_list *early, nest *
                    const graft_command *command);
 bool suits_winograd(const machine *cpu, const graft_command *command);
 
+/* Into about this many pieces, best of a multiple of `unit` terms. Returns the nest that finishes
+ * them, or NULL for a single piece. */
+nest *split_sum(nest_list *list, nest *loops, int64_t pieces, int64_t unit);
+
 /* Sets the units, for this many threads. */
 void cut_job(const machine *cpu, job *work, int threads);
 void cut_product(const machine *cpu, job *work, int threads);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 enum {
-    PRODUCT_PIECE = 1 << 10,
+    PRODUCT_PIECE = 1 << 9,
     SMALLEST_BLAS_PRODUCT = 1 << 18,
     LONGEST_RUN = 256,    /* of additions in a register */
     SUM_WORDS = 64 << 10, /* of a block that takes its terms in several turns */
@@ -80,6 +80,8 @@ void cut_product(const machine *cpu, job *work, int threads)
     const int64_t ways = work->blas ? 4 : threads;
     const int64_t widest =
         work->blas ? WIDEST_BLOCK : min64(WIDEST_BLOCK, RIGHT_WORDS / work->depth / panel * panel);
+    /* The processor prefetches past the end of a row of results, into another thread's. */
+    const int64_t edge = 4 + min64(64, 4096 / work->depth);
     double best = 0;
     for (int64_t most_columns = widest; most_columns > 0; most_columns -= panel) {
         const int64_t width = even_part(columns, most_columns, panel);
@@ -88,7 +90,7 @@ void cut_product(const machine *cpu, job *work, int threads)
             const int64_t height = divide_up(rows, parts);
             const int64_t units = batches * divide_up(rows, height) * divide_up(columns, width);
             const double block =
-                (double)((height + (work->packs ? 12 : 4)) * (min64(width, columns) + 4));
+                (double)((height + (work->packs ? 12 : 4)) * (min64(width, columns) + edge));
             /* A thread that starts late or runs slowly holds up the rest for part of a block. */
             const double cost = block * ((double)divide_up(units, ways) + (ways > 1 ? 0.1 : 0));
             if (!best || cost < best) {
@@ -115,10 +117,9 @@ static nest *split_product(nest_list *list, nest *loops)
         outer_count(loops, loops->first[AXIS_ROW]) * divide_up(rows, 96) * divide_up(columns, 128);
     int64_t pieces = 1;
     while (units * pieces * 2 <= ENOUGH_UNITS &&
-           length / (pieces * 2) >= max64(PRODUCT_PIECE, 16 * min64(rows, columns)))
+           length / (pieces * 2) >= max64(PRODUCT_PIECE, 4 * min64(rows, columns)))
         pieces *= 2;
-    return pieces > 1 ? nest_split(list, loops, round_up(divide_up(length, pieces), WIDEST_VECTOR))
-                      : NULL;
+    return split_sum(list, loops, pieces, WIDEST_VECTOR);
 }
 
 /* The microkernel can write the results itself if all that the formula does is to store them. */
@@ -135,23 +136,6 @@ static int find_plain_store(const machine *cpu, const job *work)
                    work->even_rows == nest_count(loops, AXIS_ROW)
                ? slot
                : -1;
-}
-
-/* Stores come first, and stand for the loads of their arrays. */
-static void find_streams(job *work)
-{
-    const routine *code = &work->output;
-    const nest_access *accesses = work->loops->accesses.items;
-    for (int index = code->code.count - 1; index >= 0; index--) {
-        const instruction *next = &code->code.items[index];
-        bool wanted = (next->op == OP_STORE || next->op == GRAFT_OP_LOAD) &&
-                      next->access->strides[code->column_axis] == 1 &&
-                      next->access->strides[code->row_axis] > 0 && next->access->type != GRAFT_UINT8;
-        for (int i = 0; wanted && i < work->stream_count; i++)
-            wanted = accesses[work->streams[i]].array != next->access->array;
-        if (wanted && work->stream_count < (int)LENGTH(work->streams))
-            work->streams[work->stream_count++] = (int)(next->access - accesses);
-    }
 }
 
 void plan_product(const machine *cpu, nest_list *list, nest *loops)
@@ -174,13 +158,12 @@ void plan_product(const machine *cpu, nest_list *list, nest *loops)
     add_job(cpu, list, loops, work, 0.5);
     work->plain_store = find_plain_store(cpu, work);
     work->prefetches = work->depth >= 32 && !loops->steps;
-    find_streams(work);
     const int64_t shortest = work->packs ? SHORTEST_PACKING_BLOCK : SHORTEST_BLOCK;
-    /* Every slice reads all of the right operand. */
-    if (!work->blas && loops->roles[work->lead] != AXIS_COLUMN &&
-        nest_count(loops, AXIS_COLUMN) * nest_count(loops, AXIS_SUM) <= 2 * (int64_t)RIGHT_WORDS)
+    /* Every slice of rows reads all of the right operand. */
+    if (!work->blas && (loops->roles[work->lead] < AXIS_ROW || (loops->roles[work->lead] == AXIS_ROW &&
+        nest_count(loops, AXIS_COLUMN) * nest_count(loops, AXIS_SUM) <= 2 * (int64_t)RIGHT_WORDS)))
         work->least_slice =
-            loops->roles[work->lead] == AXIS_BATCH
+            loops->roles[work->lead] < AXIS_ROW
                 ? 1
                 : divide_up(shortest * loops->sizes[work->lead], nest_count(loops, AXIS_ROW));
     if (finish)

@@ -27,29 +27,6 @@ static void count_uses(assembler *work, const formula *code, const int *kept, in
     }
 }
 
-/* A product that only one sum or difference uses becomes part of it. */
-static void join_products(assembler *work)
-{
-    for (int index = 0; index < work->term_count; index++) {
-        graft_term *sum = &work->terms[index];
-        for (int side = 1; side >= 0 && work->uses[index] && sum->type == GRAFT_FLOAT32 &&
-                           (sum->op == GRAFT_OP_ADD || sum->op == GRAFT_OP_SUBTRACT);
-             side--) {
-            const graft_term *product = &work->terms[sum->inputs[side]];
-            if (product->op != GRAFT_OP_MULTIPLY || work->uses[sum->inputs[side]] > 1)
-                continue;
-            work->uses[sum->inputs[side]] = 0;
-            int op = sum->op == GRAFT_OP_ADD ? OP_MULTIPLY_ADD
-                     : side                  ? OP_SUBTRACT_PRODUCT
-                                             : OP_MULTIPLY_SUBTRACT;
-            *sum = (graft_term){(graft_op)op,
-                                GRAFT_FLOAT32,
-                                3,
-                                {product->inputs[0], product->inputs[1], sum->inputs[1 - side]}};
-        }
-    }
-}
-
 static bool is_contiguous(const assembler *work, const nest_access *access)
 {
     return access->type != GRAFT_UINT8 && access->strides[work->out.column_axis] == 1;
@@ -75,6 +52,11 @@ static int add_term(assembler *work, const graft_term *term)
         next.inputs[i] = work->out.places[term->inputs[i]];
         next.spread |= work->out.code.items[next.inputs[i]].spread;
     }
+    /* A cast between kinds of words changes no bit. */
+    if (term->op == GRAFT_OP_CAST && !next.compute)
+        return next.inputs[0];
+    work->out.gathers_rows |= term->op == GRAFT_OP_GATHER && next.spread == SPREAD_ALL &&
+                              work->out.code.items[next.inputs[0]].spread == SPREAD_ROWS;
     return LIST_ADD(work->memory, work->out.code, next);
 }
 
@@ -108,6 +90,52 @@ static void add_stores(assembler *work, const formula *code)
                                .input_count = 1,
                                .inputs = {source}});
     }
+}
+
+/* An operation takes in those that only it uses. What varies less is better done once. */
+static void join_inputs(const assembler *work, instruction *outer, int *uses)
+{
+    for (int side = 0; outer->compute && side < outer->input_count; side++) {
+        const instruction *inner = &work->out.code.items[outer->inputs[side]];
+        operation *both = uses[outer->inputs[side]] == 1 && inner->spread == outer->spread
+                              ? work->kernels->joined(outer->compute, side, inner->compute)
+                              : NULL;
+        if (!both)
+            continue;
+        uses[outer->inputs[side]] = 0;
+        instruction joint = *inner;
+        joint.compute = both;
+        for (int i = 0; i < outer->input_count; i++)
+            if (i != side)
+                joint.inputs[joint.input_count++] = outer->inputs[i];
+        *outer = joint;
+        side = -1;
+    }
+}
+
+static void join_pairs(assembler *work, const int *kept, int kept_count)
+{
+    instruction *code = work->out.code.items;
+    const int count = work->out.code.count;
+    int *uses = ARENA_NEW(work->memory, int, count);
+    int *moved = ARENA_NEW(work->memory, int, count);
+    for (int i = 0; i < kept_count; i++)
+        uses[work->out.places[kept[i]]] += 2;
+    for (int index = 0; index < count; index++)
+        for (int i = 0; i < code[index].input_count; i++)
+            uses[code[index].inputs[i]]++;
+    for (int index = 0; index < count; index++)
+        join_inputs(work, &code[index], uses);
+    work->out.code.count = 0;
+    for (int index = 0; index < count; index++) {
+        for (int i = 0; i < code[index].input_count; i++)
+            code[index].inputs[i] = moved[code[index].inputs[i]];
+        moved[index] = work->out.code.count;
+        if (uses[index] || !code[index].compute)
+            code[work->out.code.count++] = code[index];
+    }
+    for (int term = 0; term < work->term_count; term++)
+        work->out.places[term] = moved[work->out.places[term]];
 }
 
 static void find_last_uses(assembler *work, const int *kept, int kept_count)
@@ -181,7 +209,6 @@ routine routine_compile(arena *memory, const kernel_set *kernels, const nest *lo
     work.uses = ARENA_NEW(memory, int, count);
     work.out.places = ARENA_NEW(memory, int, count);
     count_uses(&work, code, kept, kept_count);
-    join_products(&work);
     for (int term = 0; term < count; term++) {
         if (work.out.places[term] || !work.uses[term])
             continue;
@@ -190,6 +217,7 @@ routine routine_compile(arena *memory, const kernel_set *kernels, const nest *lo
             add_other_words(&work, term);
     }
     add_stores(&work, code);
+    join_pairs(&work, kept, kept_count);
     find_last_uses(&work, kept, kept_count);
     for (int i = work.out.code.count - code->stores.count; i < work.out.code.count; i++)
         store_early(&work, &work.out.code.items[i]);

@@ -158,7 +158,7 @@ static nest *plan_gradient(nest_list *list, nest *loops, job *work, winograd *ti
     work->block_words = PLANES * (spread_out(GRADIENT_TILES * spread_out(work->rows)) +
                                   spread_out(GRADIENT_TILES * spread_out(work->columns)) +
                                   spread_out(work->rows * work->columns)) +
-                        (int64_t)(TAPS * TAPS + 1) * GRADIENT_BLOCK;
+                        GRADIENT_BLOCK;
     return finish;
 }
 

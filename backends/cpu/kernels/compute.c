@@ -5,40 +5,68 @@
 
 #include <math.h>
 
-INLINE bool is_flat(const value *term, int64_t vectors)
-{
-    return term->row_step == term->column_step * vectors;
-}
+enum { MOST_INPUTS = 5 };
 
 /* Where every row follows the one before, the tile is one long row. */
-#define WORDS(name, inputs, formula)                                                               \
-    static void name(const value *first, const value *second, const value *third,                  \
-                     const value *result, int64_t rows, int64_t vectors)                           \
+INLINE void open_inputs(const value *values, const int *inputs, const int count, value *in,
+                        const value *to, int64_t *rows, int64_t *vectors)
+{
+    bool flat = *rows > 1 && to->row_step == *vectors * LANES;
+    UNROLLED for (int i = 0; i < MOST_INPUTS; i++)
+    {
+        in[i] = i < count ? values[inputs[i]] : in[0];
+        flat = flat && in[i].row_step == in[i].column_step * *vectors;
+    }
+    *vectors *= flat ? *rows : 1;
+    *rows = flat ? 1 : *rows;
+}
+
+#define WORDS(name, count, formula)                                                                \
+    static void name(const value *values, const int *inputs, const value *result, int64_t rows, int64_t vectors) \
     {                                                                                              \
-        const value x = *first, y = (inputs) > 1 ? *second : x, z = (inputs) > 2 ? *third : x;     \
         const value to = *result;                                                                  \
-        if (is_flat(&x, vectors) && is_flat(&y, vectors) && is_flat(&z, vectors) &&                \
-            to.row_step == vectors * LANES) {                                                      \
-            vectors *= rows;                                                                       \
-            rows = 1;                                                                              \
-        }                                                                                          \
-        for (int64_t row = 0; row < rows; row++) {                                                 \
-            const uint32_t *a = x.at + row * x.row_step, *b = y.at + row * y.row_step;             \
-            const uint32_t *c = z.at + row * z.row_step;                                           \
-            uint32_t *out = to.at + row * to.row_step, *end = out + vectors * LANES;               \
+        value in[MOST_INPUTS];                                                                     \
+        open_inputs(values, inputs, count, in, &to, &rows, &vectors);                              \
+        for (uint32_t *line = to.at; rows; rows--, line += to.row_step) {                          \
+            const uint32_t *a = in[0].at, *b = in[1].at, *c = in[2].at, *d = in[3].at, *e = in[4].at; \
+            uint32_t *out = line;                                                                  \
             do {                                                                                   \
                 EACH_LANE (i, LANES)                                                               \
                     out[i] = (uint32_t)(formula);                                                  \
-                a += x.column_step, b += y.column_step, c += z.column_step;                        \
-            } while ((out += LANES) < end);                                                        \
+                a += in[0].column_step, b += in[1].column_step, c += in[2].column_step;            \
+                d += in[3].column_step, e += in[4].column_step;                                    \
+            } while ((out += LANES) < line + vectors * LANES);                                     \
+            UNROLLED for (int k = 0; k < (count); k++) in[k].at += in[k].row_step;                 \
         }                                                                                          \
     }
 #define FLOATS(name, inputs, formula) WORDS(name, inputs, float_bits(formula))
 #define FLOAT(input) bits_float((input)[i])
 #define INT(input) ((int32_t)(input)[i])
 
-enum { F = 1 << GRAFT_FLOAT32, I = 1 << GRAFT_INT32, U = 1 << GRAFT_UINT32, B = 1 << GRAFT_UINT8 };
-enum { ANY = F | I | U | B };
+#define A FLOAT(a)
+#define B FLOAT(b)
+#define C FLOAT(c)
+#define D FLOAT(d)
+#define E FLOAT(e)
+
+INLINE uint32_t picked(bool first, uint32_t a, uint32_t b)
+{
+    return b ^ ((a ^ b) & -(uint32_t)first);
+}
+
+INLINE float larger(float a, float b)
+{
+    return (a > b) | isnan(a) ? a : b;
+}
+
+INLINE float smaller(float a, float b)
+{
+    return (a < b) | isnan(a) ? a : b;
+}
+
+enum { F = 1 << GRAFT_FLOAT32, I = 1 << GRAFT_INT32, U = 1 << GRAFT_UINT32, Y = 1 << GRAFT_UINT8 };
+enum { ANY = F | I | U | Y };
+enum { FIRST = 1, SECOND = 2, EITHER = 3, THIRD = 4, FOURTH = 8 };
 
 /* The operation, the types of its last input and of its result, and its function. The first row
  * that fits is taken. */
@@ -47,14 +75,9 @@ enum { ANY = F | I | U | B };
     ROW(GRAFT_OP_ADD, F, F, FLOATS, add, 2, FLOAT(a) + FLOAT(b))                                   \
     ROW(GRAFT_OP_SUBTRACT, F, F, FLOATS, subtract, 2, FLOAT(a) - FLOAT(b))                         \
     ROW(GRAFT_OP_MULTIPLY, F, F, FLOATS, multiply, 2, FLOAT(a) * FLOAT(b))                         \
-    ROW(OP_MULTIPLY_ADD, F, F, FLOATS, multiply_add, 3, FLOAT(a) * FLOAT(b) + FLOAT(c))            \
-    ROW(OP_MULTIPLY_SUBTRACT, F, F, FLOATS, multiply_subtract, 3, FLOAT(a) * FLOAT(b) - FLOAT(c))  \
-    ROW(OP_SUBTRACT_PRODUCT, F, F, FLOATS, subtract_product, 3, FLOAT(c) - FLOAT(a) * FLOAT(b))    \
     ROW(GRAFT_OP_DIVIDE, F, F, FLOATS, divide, 2, FLOAT(a) / FLOAT(b))                             \
-    ROW(GRAFT_OP_MINIMUM, F, F, WORDS, least, 2,                                                   \
-        (FLOAT(a) < FLOAT(b)) | isnan(FLOAT(a)) ? a[i] : b[i])                                     \
-    ROW(GRAFT_OP_MAXIMUM, F, F, WORDS, greatest, 2,                                                \
-        (FLOAT(a) > FLOAT(b)) | isnan(FLOAT(a)) ? a[i] : b[i])                                     \
+    ROW(GRAFT_OP_MINIMUM, F, F, FLOATS, least, 2, smaller(FLOAT(a), FLOAT(b)))                     \
+    ROW(GRAFT_OP_MAXIMUM, F, F, FLOATS, greatest, 2, larger(FLOAT(a), FLOAT(b)))                   \
     ROW(GRAFT_OP_LESS, F, ANY, WORDS, less, 2, FLOAT(a) < FLOAT(b))                                \
     ROW(GRAFT_OP_EQUAL, F, ANY, WORDS, equal, 2, FLOAT(a) == FLOAT(b))                             \
     ROW(GRAFT_OP_SQRT, F, F, FLOATS, root, 1, sqrtf(FLOAT(a)))                                     \
@@ -78,8 +101,7 @@ enum { ANY = F | I | U | B };
     ROW(GRAFT_OP_LESS, I, ANY, WORDS, less_int, 2, INT(a) < INT(b))                                \
     ROW(GRAFT_OP_LESS, ANY, ANY, WORDS, less_word, 2, a[i] < b[i])                                 \
     ROW(GRAFT_OP_EQUAL, ANY, ANY, WORDS, equal_words, 2, a[i] == b[i])                             \
-    ROW(GRAFT_OP_SELECT, ANY, ANY, WORDS, select, 3,                                               \
-        c[i] ^ ((b[i] ^ c[i]) & -(uint32_t)(a[i] != 0)))                                           \
+    ROW(GRAFT_OP_SELECT, ANY, ANY, WORDS, select, 3, picked(a[i] != 0, b[i], c[i]))                \
     ROW(GRAFT_OP_AND, ANY, ANY, WORDS, both, 2, a[i] & b[i])                                       \
     ROW(GRAFT_OP_OR, ANY, ANY, WORDS, either, 2, a[i] | b[i])                                      \
     ROW(GRAFT_OP_XOR, ANY, ANY, WORDS, differ, 2, a[i] ^ b[i])                                     \
@@ -87,16 +109,50 @@ enum { ANY = F | I | U | B };
     ROW(GRAFT_OP_SHIFT_RIGHT, ANY, I, WORDS, shift_int, 2, INT(a) >> (b[i] & 31))                  \
     ROW(GRAFT_OP_SHIFT_RIGHT, ANY, ANY, WORDS, shift_word, 2, a[i] >> (b[i] & 31))                 \
     ROW(GRAFT_OP_CAST, U, F, FLOATS, from_word, 1, (float)a[i])                                    \
-    ROW(GRAFT_OP_CAST, I | B, F, FLOATS, from_int, 1, (float)INT(a))                               \
+    ROW(GRAFT_OP_CAST, I | Y, F, FLOATS, from_int, 1, (float)INT(a))                               \
     ROW(GRAFT_OP_CAST, F, I, WORDS, to_int, 1, float_to_int(FLOAT(a)))                             \
     ROW(GRAFT_OP_CAST, F, U, WORDS, to_word, 1, float_to_uint(FLOAT(a)))                           \
-    ROW(GRAFT_OP_CAST, F, B, WORDS, to_byte, 1, float_to_byte(FLOAT(a)))                           \
-    ROW(GRAFT_OP_CAST, ANY, B, WORDS, low_byte, 1, a[i] & 0xff)                                    \
-    ROW(GRAFT_OP_CAST, ANY, ANY, WORDS, same, 1, a[i])
+    ROW(GRAFT_OP_CAST, F, Y, WORDS, to_byte, 1, float_to_byte(FLOAT(a)))                           \
+    ROW(GRAFT_OP_CAST, ANY, Y, WORDS, low_byte, 1, a[i] & 0xff)
+
+/* Pairs that run as one, which saves a store and a load: the outer operation, the inputs at which
+ * it may take the inner one, and the joint function. That may in turn be part of another pair. */
+#define PAIRS(ROW)                                                                                 \
+    ROW(add, EITHER, multiply, FLOATS, multiply_add, 3, A * B + C)                                 \
+    ROW(subtract, FIRST, multiply, FLOATS, multiply_subtract, 3, A * B - C)                        \
+    ROW(subtract, SECOND, multiply, FLOATS, subtract_product, 3, C - A * B)                        \
+    ROW(multiply_add, THIRD, multiply, FLOATS, two_products, 4, A * B + C * D)                     \
+    ROW(multiply, EITHER, multiply, FLOATS, triple, 3, A * B * C)                                  \
+    ROW(multiply_add, THIRD, triple, FLOATS, triple_and_product, 5, A * B * C + D * E)             \
+    ROW(add, EITHER, triple, FLOATS, triple_add, 4, A * B * C + D)                                 \
+    ROW(triple_add, FOURTH, multiply, FLOATS, product_and_triple, 5, C * D * E + A * B)            \
+    ROW(multiply, EITHER, subtract, FLOATS, scaled_gap, 3, (A - B) * C)                            \
+    ROW(add, EITHER, scaled_gap, FLOATS, scaled_gap_add, 4, (A - B) * C + D)                       \
+    ROW(multiply, EITHER, subtract_product, FLOATS, scaled_rest, 4, (C - A * B) * D)               \
+    ROW(add, EITHER, scaled_rest, FLOATS, scaled_rest_add, 5, (C - A * B) * D + E)                 \
+    ROW(multiply, EITHER, multiply_add, FLOATS, scaled_line, 4, (A * B + C) * D)                   \
+    ROW(add, EITHER, scaled_line, FLOATS, two_lines, 5, (A * B + C) * D + E)                       \
+    ROW(add, EITHER, add, FLOATS, add_three, 3, A + B + C)                                         \
+    ROW(add, EITHER, root, FLOATS, root_add, 2, sqrtf(A) + B)                                      \
+    ROW(divide, SECOND, root_add, FLOATS, over_root, 3, C / (sqrtf(A) + B))                        \
+    ROW(over_root, THIRD, multiply, FLOATS, product_over_root, 4, A * B / (sqrtf(C) + D))          \
+    ROW(subtract, SECOND, product_over_root, FLOATS, descend, 5, E - A * B / (sqrtf(C) + D))       \
+    ROW(greatest, FIRST, add, FLOATS, floored_sum, 3, larger(A + B, C))                            \
+    ROW(greatest, FIRST, multiply_add, FLOATS, floored_line, 4, larger(A * B + C, D))              \
+    ROW(greatest, FIRST, scaled_gap_add, FLOATS, floored_gap, 5, larger((A - B) * C + D, E))       \
+    ROW(least, FIRST, floored_sum, FLOATS, clamped_sum, 4, smaller(larger(A + B, C), D))           \
+    ROW(select, FIRST, less, WORDS, select_less, 4, picked(A < B, c[i], d[i]))                     \
+    ROW(select, FIRST, equal_words, WORDS, select_equal, 4, picked(a[i] == b[i], c[i], d[i]))      \
+    ROW(select, FIRST, both, WORDS, select_bit, 4, picked((a[i] & b[i]) != 0, c[i], d[i]))         \
+    ROW(differ, EITHER, shift_left, WORDS, mix_left, 3, a[i] << (b[i] & 31) ^ c[i])                \
+    ROW(differ, EITHER, shift_word, WORDS, mix_right, 3, a[i] >> (b[i] & 31) ^ c[i])               \
+    ROW(both, EITHER, shift_word, WORDS, field, 3, a[i] >> (b[i] & 31) & c[i])                     \
+    ROW(add_words, EITHER, both, WORDS, masked_add, 3, (a[i] & b[i]) + c[i])
 // clang-format on
 
 #define DEFINE(op, from, to, form, name, inputs, formula) form(tile_##name, inputs, formula)
 OPERATIONS(DEFINE)
+PAIRS(DEFINE)
 
 operation *find_operation(int op, graft_type input_type, graft_type type)
 {
@@ -111,25 +167,16 @@ operation *find_operation(int op, graft_type input_type, graft_type type)
     return NULL;
 }
 
-#undef MULTIPLY_HIGH
-#define MULTIPLY_HIGH multiply_high
-
-void random_words(const instruction *next, const value *values, const value *out, int64_t rows,
-                  int64_t vectors)
+operation *join_operations(operation *outer, int side, operation *inner)
 {
-    for (int64_t row = 0; row < rows; row++) {
-        for (int64_t vector = 0; vector < vectors; vector++) {
-            words in[GRAFT_MAX_TERM_INPUTS];
-            UNROLLED for (int i = 0; i < GRAFT_MAX_TERM_INPUTS; i++)
-            {
-                const value *from = &values[next->inputs[i]];
-                in[i] = *(words *)(from->at + row * from->row_step + vector * from->column_step);
-            }
-            PHILOX_ROUNDS(in[0], in[1], in[2], in[3], in[4], in[5]);
-            const words made[] = {in[2], in[3], in[0], in[1]};
-            uint32_t *to = out->at + row * out->row_step + vector * LANES;
-            for (int i = 0; i <= next->other_words; i++)
-                *(words *)(to + next[i].buffer - next->buffer) = made[next[i].slot];
-        }
-    }
+#define PAIRED(outer, sides, inner, form, name, inputs, formula) {tile_##outer, sides, tile_##inner, tile_##name},
+    static const struct {
+        operation *outer;
+        int sides;
+        operation *inner, *both;
+    } rows[] = {PAIRS(PAIRED)};
+    for (size_t i = 0; i < LENGTH(rows); i++)
+        if (rows[i].outer == outer && rows[i].inner == inner && rows[i].sides >> side & 1)
+            return rows[i].both;
+    return NULL;
 }

@@ -10,6 +10,13 @@ typedef struct window {
     int64_t rows, columns;
 } window;
 
+INLINE int64_t rows_of(const instruction *next, const tile *at)
+{
+    return next->spread == SPREAD_ALL    ? at->rows
+           : next->spread == SPREAD_ROWS ? at->rows + at->rows_ahead
+                                         : 1;
+}
+
 INLINE window open_window(const job *work, const routine *code, const workspace *space,
                           const tile *at, const instruction *next)
 {
@@ -19,7 +26,7 @@ INLINE window open_window(const job *work, const routine *code, const workspace 
                     element_at(work, space, access, at->point),
                     access->strides[code->row_axis],
                     access->strides[code->column_axis],
-                    next->spread & SPREAD_ROWS ? at->rows : 1,
+                    rows_of(next, at),
                     next->spread & SPREAD_COLUMNS ? at->columns : 1};
 }
 
@@ -81,19 +88,44 @@ INLINE int64_t chosen_offset(const nest_access *access, uint32_t index)
     return max64(0, min64((int32_t)index, access->choices - 1)) * access->choice_stride;
 }
 
-/* With one index a row, it copies whole rows. */
-static void gather(window view, const nest_access *access, const value *indices, const value *out)
+/* With one index a row, it copies whole rows, and asks early for those to come. `known` counts the
+ * rows of indices. */
+static void gather_rows(window view, const nest_access *access, const value *indices, int64_t known,
+                        const value *out)
 {
+    const int64_t size = view.bytes ? 1 : 4;
+    const int64_t ahead = known > view.rows ? known - view.rows : 8;
+    for (int64_t row = 0; row < view.rows; row++) {
+        const uint32_t *index = indices->at + row * indices->row_step;
+        const int64_t first = view.first + row * view.row_stride;
+        if (view.column_stride == 1 && row + ahead < known) {
+            const char *later = (const char *)view.array +
+                size * (first + ahead * view.row_stride + chosen_offset(access, index[ahead * indices->row_step]));
+            for (int64_t byte = 0; byte < size * view.columns; byte += 64)
+                __builtin_prefetch(later + byte, 0, 2);
+        }
+        load_row(&view, first + chosen_offset(access, *index), out->at + row * out->row_step);
+    }
+}
+
+/* Indices that count up by one, as in a padding, move a vector at a time. */
+static void gather_elements(window view, const nest_access *access, const value *indices,
+                            const value *out)
+{
+    const bool dense = !view.bytes && !view.column_stride && access->choice_stride == 1;
     for (int64_t row = 0; row < view.rows; row++) {
         const uint32_t *index = indices->at + row * indices->row_step;
         const int64_t first = view.first + row * view.row_stride;
         uint32_t *to = out->at + row * out->row_step;
-        if (!indices->column_step)
-            load_row(&view, first + chosen_offset(access, *index), to);
-        else
-            for (int64_t i = 0; i < view.columns; i++)
-                to[i] = word_at(&view,
-                                first + chosen_offset(access, index[i]) + i * view.column_stride);
+        for (int64_t i = 0; i < view.columns; i += LANES) {
+            if (dense && index[i] + (int64_t)LANES <= min64(access->choices, INT32_MAX) &&
+                !lane_bits(*(const words *)(index + i) != index[i] + (words)LANE_NUMBERS)) {
+                *(words *)(to + i) = *(const words *)((const uint32_t *)view.array + first + index[i]);
+                continue;
+            }
+            for (int64_t j = i; j < min64(i + LANES, view.columns); j++)
+                to[j] = word_at(&view, first + chosen_offset(access, index[j]) + j * view.column_stride);
+        }
     }
 }
 
@@ -172,8 +204,10 @@ static __attribute__((noinline)) void transfer(const job *work, const routine *c
         store(&view, input);
     else if (next->op == GRAFT_OP_INDEX)
         number_elements(&view, out);
+    else if (input->column_step)
+        gather_elements(view, next->access, input, out);
     else
-        gather(view, next->access, input, out);
+        gather_rows(view, next->access, input, input->row_step ? at->rows + at->rows_ahead : 0, out);
 }
 
 INLINE value in_memory(const job *work, const routine *code, const workspace *space, const tile *at,
@@ -197,14 +231,13 @@ void evaluate(const job *work, const routine *code, workspace *space, const tile
             continue;
         }
         const bool wide = next->spread & SPREAD_COLUMNS;
-        const int64_t rows = next->spread & SPREAD_ROWS ? at->rows : 1;
+        const int64_t rows = rows_of(next, at);
         const int64_t vectors = wide ? at->pitch / LANES : 1;
         *out = (value){space->scratch + next->buffer, row_steps[next->spread], wide ? LANES : 0};
         if (next->compute) {
             if (next->access && whole)
                 *out = in_memory(work, code, space, at, next->access);
-            next->compute(&values[next->inputs[0]], &values[next->inputs[1]],
-                          &values[next->inputs[2]], out, rows, vectors);
+            next->compute(values, next->inputs, out, rows, vectors);
         } else if (next->op == GRAFT_OP_CONSTANT) {
             *(words *)out->at = (words){0} + next->bits;
         } else if (next->op == GRAFT_OP_RESULT) {

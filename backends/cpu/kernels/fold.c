@@ -5,6 +5,8 @@
 
 #include <math.h>
 
+enum { ROWS_AHEAD = 4 };
+
 typedef struct partial {
     floats value, position; /* the position holds ints */
 } partial;
@@ -297,9 +299,7 @@ static void sum_tiles(const job *work, workspace *space, tile *at, range terms)
 static void reduce(const job *work, workspace *space, tile *out)
 {
     const nest *loops = work->loops;
-    const range terms =
-        part_of(out->point[0], loops->piece_length,
-                loops->sizes[0] > 1 ? nest_count(loops, AXIS_SUM) : loops->piece_length);
+    const range terms = terms_of(loops, out->point[0]);
     if (work->direct)
         sum_from_memory(work, space, out, terms);
     else
@@ -312,13 +312,25 @@ static void reduce(const job *work, workspace *space, tile *out)
     out->result_pitch = out->pitch;
 }
 
+/* Lines that another core has read take long to get for writing. */
+static void claim_outputs(const job *work, const workspace *space, const tile *out)
+{
+    for (int i = 0; i < work->stream_count; i++) {
+        const nest_access *access = &work->loops->accesses.items[work->streams[i]];
+        const float *line = floats_at(work, space, work->streams[i], out->point);
+        for (int64_t row = 0; access->written && row < out->rows; row++, line += access->strides[work->output.row_axis])
+            for (int64_t column = 0; column < out->columns; column += WIDEST_VECTOR)
+                __builtin_prefetch(line + column, 1);
+    }
+}
+
 void fold_unit(const job *work, workspace *space, int64_t unit)
 {
     const nest *loops = work->loops;
     const int row_axis = work->output.row_axis;
     const int column_axis = work->output.column_axis;
     tile out;
-    clear_point(out.point);
+    clear_tile(&out);
     if (unit) {
         out.point[column_axis] = unit % work->column_units * work->columns;
         unit /= work->column_units;
@@ -328,7 +340,11 @@ void fold_unit(const job *work, workspace *space, int64_t unit)
     out.rows = min64(work->rows, loops->sizes[row_axis] - out.point[row_axis]);
     out.columns = min64(work->columns, loops->sizes[column_axis] - out.point[column_axis]);
     out.pitch = round_up(out.columns, LANES);
+    if (work->prefetches)
+        claim_outputs(work, space, &out);
     if (loops->fold_count)
         reduce(work, space, &out);
+    if (work->output.gathers_rows && out.rows <= ROWS_AHEAD)
+        out.rows_ahead = min64(ROWS_AHEAD, loops->sizes[row_axis] - out.point[row_axis] - out.rows);
     evaluate(work, &work->output, space, &out);
 }

@@ -6,6 +6,7 @@
 
 #define evaluate FOR_ISA(evaluate)
 #define find_operation FOR_ISA(find_operation)
+#define join_operations FOR_ISA(join_operations)
 #define random_words FOR_ISA(random_words)
 #define list_offsets FOR_ISA(list_offsets)
 #define pack_right FOR_ISA(pack_right)
@@ -31,6 +32,14 @@ typedef struct range {
 INLINE range part_of(int64_t index, int64_t length, int64_t total)
 {
     return (range){index * length, min64(length, total - index * length)};
+}
+
+/* A piece's terms. A piece axis that moves the accesses itself leaves a sum of one piece. */
+INLINE range terms_of(const nest *loops, int64_t piece)
+{
+    const int64_t total = piece ? nest_count(loops, AXIS_SUM) : 0;
+    return total > loops->piece_length ? part_of(piece, loops->piece_length, total)
+                                       : (range){0, loops->piece_length};
 }
 
 INLINE void clear_point(int64_t *point)
@@ -91,12 +100,20 @@ INLINE void count_up(int64_t *out, int64_t first, int64_t step, int64_t count)
 typedef struct tile {
     int64_t point[NEST_RANK];
     int64_t rows, columns, pitch;
+    int64_t rows_ahead; /* that values of the rows alone also cover, for a gather to prefetch */
     void *results[MOST_FOLDS];
     int64_t result_pitch;
 } tile;
 
+INLINE void clear_tile(tile *at)
+{
+    clear_point(at->point);
+    at->rows_ahead = 0;
+}
+
 void evaluate(const job *work, const routine *code, workspace *space, const tile *at);
 operation *find_operation(int op, graft_type input_type, graft_type type);
+operation *join_operations(operation *outer, int side, operation *inner);
 void random_words(const instruction *next, const value *values, const value *out, int64_t rows,
                   int64_t vectors);
 

@@ -153,10 +153,11 @@ void multiply_unit(const job *work, workspace *space, int64_t unit)
     clear_point(part.point);
     set_point(loops, 0, loops->first[AXIS_ROW], unit / (work->row_units * work->column_units),
               part.point);
+    part.out.rows_ahead = 0;
     memcpy(part.out.point, part.point, sizeof part.point);
     part.columns = part_of(column_unit, work->columns, loops->sizes[work->output.column_axis]);
     part.rows = part_of(row_unit, work->rows, nest_count(loops, AXIS_ROW));
-    part.depth = part_of(part.point[0], loops->piece_length, nest_count(loops, AXIS_SUM));
+    part.depth = terms_of(loops, part.point[0]);
     part.point[work->output.column_axis] = part.columns.first;
     (work->blas ? multiply_with_blas : multiply_block)(work, space, &part);
 }

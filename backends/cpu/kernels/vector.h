@@ -25,17 +25,24 @@
 #endif
 #define PANEL_COLUMNS ((int64_t)PANEL_VECTORS * LANES)
 
-/* For __builtin_shufflevector, over two vectors. */
+/* For __builtin_shufflevector, over two vectors. FOURFOLD repeats each lane of a quarter. */
 #if LANES == 16
 #define EVENS 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30
 #define ODDS 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31
+#define HIGH_WORDS 1, 17, 3, 19, 5, 21, 7, 23, 9, 25, 11, 27, 13, 29, 15, 31
+#define FOURFOLD(n) FOUR(4 * (n)), FOUR(4 * (n) + 1), FOUR(4 * (n) + 2), FOUR(4 * (n) + 3)
 #elif LANES == 8
 #define EVENS 0, 2, 4, 6, 8, 10, 12, 14
 #define ODDS 1, 3, 5, 7, 9, 11, 13, 15
+#define HIGH_WORDS 1, 9, 3, 11, 5, 13, 7, 15
+#define FOURFOLD(n) FOUR(2 * (n)), FOUR(2 * (n) + 1)
 #else
 #define EVENS 0, 2, 4, 6
 #define ODDS 1, 3, 5, 7
+#define HIGH_WORDS 1, 5, 3, 7
+#define FOURFOLD(n) FOUR(n)
 #endif
+#define FOUR(lane) lane, lane, lane, lane
 
 #define JOIN_NOW(a, b) a##_##b
 #define JOIN(a, b) JOIN_NOW(a, b)
@@ -68,7 +75,7 @@ INLINE words multiply_high(uint32_t factor, words values)
 {
     word_pairs even = multiply_wide((word_pairs)values, factor);
     word_pairs odd = multiply_wide((word_pairs)values >> 32, factor);
-    return (words)(even >> 32 | (odd & ~(uint64_t)UINT32_MAX));
+    return __builtin_shufflevector((words)even, (words)odd, HIGH_WORDS);
 }
 
 #define LANE_NUMBERS ((ints){EVENS} / 2)
@@ -82,6 +89,19 @@ INLINE floats repeated(float number)
 INLINE floats choose(ints mask, floats yes, floats no)
 {
     return (floats)((mask & (ints)yes) | (~mask & (ints)no));
+}
+
+/* A bit for each lane of a comparison. */
+INLINE uint32_t lane_bits(ints mask)
+{
+#if defined(__AVX512F__)
+    return _mm512_movepi32_mask((__m512i)mask);
+#elif defined(__AVX2__)
+    return (uint32_t)_mm256_movemask_ps((__m256)mask);
+#else
+    mask &= (ints){1, 2, 4, 8};
+    return (uint32_t)(mask[0] | mask[1] | mask[2] | mask[3]);
+#endif
 }
 
 INLINE floats magnitudes(floats values)

@@ -145,7 +145,7 @@ static bool filters_are_even(const batch *run, range columns)
         ints even = peak * (float)WEIGHT_PART <= total;
         EACH (tap, FILTER_TAPS)
             even &= taps[tap] * (float)TAP_PART >= total;
-        if (any_lane(~even & (LANE_NUMBERS < (int32_t)(columns.count - column))))
+        if (lane_bits(~even & (LANE_NUMBERS < (int32_t)(columns.count - column))))
             return false;
     }
     return true;
@@ -194,7 +194,7 @@ static bool patch_is_even(const batch *run, const float *const *pixels, corner a
         }
         count = (count + 1) / 2;
     }
-    return !any_lane(~((windows[0] >= 0) & (windows[count - 1] >= 0)));
+    return !lane_bits(~((windows[0] >= 0) & (windows[count - 1] >= 0)));
 }
 
 static void transform_inputs(batch *run)
@@ -274,7 +274,7 @@ INLINE bool transform_outputs(const batch *run, int64_t index, int64_t columns)
         }
     }
     all *= 0;
-    return !any_lane(all != all);
+    return !lane_bits(all != all);
 }
 
 /* The planes of sums are free by now. */
@@ -319,7 +319,7 @@ static void finish_tiles(const batch *run, range columns)
 {
     const picture *out = &run->work->tiles->out;
     tile at;
-    clear_point(at.point);
+    clear_tile(&at);
     for (int64_t index = 0; index < run->count;) {
         const corner first = run->corners[index];
         const int64_t pixels = min64(out->width - first.x, (run->count - index) * TILE_WIDTH);

@@ -112,13 +112,4 @@ INLINE float sum_of_lanes(floats values)
     return values[0];
 }
 
-INLINE bool any_lane(ints mask)
-{
-#if defined(__AVX512F__)
-    return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask);
-#else
-    return sum_of_lanes(choose(mask, repeated(1), (floats){0})) > 0;
-#endif
-}
-
 #endif

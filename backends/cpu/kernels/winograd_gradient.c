@@ -28,7 +28,7 @@ typedef struct block {
     side in, out;
     float *sums; /* [plane, and later tap][in channel][out channel] */
     int64_t pitch, plane;
-    float *zeros, *line;
+    float *zeros;
 } block;
 
 INLINE void measure(side *operand, const float *const *pixels, const int64_t count, int64_t channel)
@@ -72,6 +72,13 @@ INLINE void transform_gradient(const float *const *pixels, int64_t channel, floa
     }
 }
 
+INLINE void find_gradients(const block *part, corner at, const float *outside, const float **pixels)
+{
+    EACH (i, TILE_PIXELS)
+        pixels[i] = pixel_at(&part->tiles->out, part->out.start, at.sample, at.y + i / TILE_WIDTH,
+                             at.x + i % TILE_WIDTH, outside);
+}
+
 static void transform_tiles(block *part, range chosen)
 {
     const winograd *tiles = part->tiles;
@@ -85,9 +92,7 @@ static void transform_tiles(block *part, range chosen)
             measure(in, pixels, PLANES, channel);
             transform_patch(pixels, channel, in->planes + index * in->pitch + channel, in->plane);
         }
-        EACH (i, TILE_PIXELS)
-            pixels[i] = pixel_at(&tiles->out, out->start, at.sample, at.y + i / TILE_WIDTH,
-                                 at.x + i % TILE_WIDTH, part->zeros);
+        find_gradients(part, at, part->zeros, pixels);
         for (int64_t channel = 0; channel < out->channels.count; channel += LANES) {
             measure(out, pixels, TILE_PIXELS, channel);
             transform_gradient(pixels, channel, out->planes + index * out->pitch + channel,
@@ -186,37 +191,84 @@ INLINE void add_scaled(float *sums, float factor, const float *values, int64_t c
         *(floats *)(sums + i) += factor * vector_at(values + i);
 }
 
-/* Sums all that one channel of either operand takes part in. Such a channel is mostly zeros. */
-static void sum_directly(const block *part, bool of_input, int64_t channel, bool skips_zeros)
+/* Some channels of one operand, whose every product is summed directly. They are mostly zeros. */
+typedef struct repair {
+    bool of_input, skips_zeros;
+    uint32_t chosen[GRADIENT_BLOCK / LANES]; /* a bit a lane */
+    int64_t other_channels;
+    float *lines; /* [channel][tap][other channel] */
+} repair;
+
+INLINE float *line_of(const repair *wanted, int64_t channel, int64_t tap)
 {
-    const winograd *tiles = part->tiles;
-    const int64_t count = (of_input ? part->out : part->in).channels.count;
-    fill_words(part->line, 0, (int64_t)FILTER_TAPS * GRADIENT_BLOCK);
-    corner at = corner_of(tiles, part->chosen.first);
-    for (int64_t index = 0; index < part->chosen.count; index++, at = next_corner(tiles, at)) {
-        for (int64_t y = at.y; y < min64(at.y + TILE_HEIGHT, tiles->out.height); y++) {
-            for (int64_t x = at.x; x < min64(at.x + TILE_WIDTH, tiles->out.width); x++) {
-                const float *gradient =
-                    pixel_at(&tiles->out, part->out.start, at.sample, y, x, part->zeros);
-                if (!of_input && skips_zeros && gradient[channel] == 0)
-                    continue;
-                EACH (tap, FILTER_TAPS) {
-                    const float *pixel =
-                        pixel_at(&tiles->in, part->in.start, at.sample, y + tap / TAPS - tiles->top,
-                                 x + tap % TAPS - tiles->left, part->zeros);
-                    const float factor = (of_input ? pixel : gradient)[channel];
-                    if (factor != 0 || !skips_zeros)
-                        add_scaled(part->line + tap * GRADIENT_BLOCK, factor,
-                                   of_input ? gradient : pixel, count);
+    return wanted->lines + (channel * FILTER_TAPS + tap) * round_up(wanted->other_channels, LANES);
+}
+
+INLINE bool is_chosen(const repair *wanted, int64_t channel)
+{
+    return wanted->chosen[channel / LANES] >> channel % LANES & 1;
+}
+
+/* Adds what one value at (y, x), of the patch or else of the tile, gives to each tap. */
+INLINE void add_value(const repair *wanted, const float *const *others, int64_t y, int64_t x,
+                      int64_t channel, float factor)
+{
+    EACH (tap, FILTER_TAPS) {
+        const int64_t down = wanted->of_input ? y - tap / TAPS : y + tap / TAPS;
+        const int64_t across = wanted->of_input ? x - tap % TAPS : x + tap % TAPS;
+        if (wanted->of_input && ((uint64_t)down >= TILE_HEIGHT || (uint64_t)across >= TILE_WIDTH))
+            continue;
+        const float *other = others[down * (wanted->of_input ? TILE_WIDTH : PATCH_WIDTH) + across];
+        if (other)
+            add_scaled(line_of(wanted, channel, tap), factor, other, wanted->other_channels);
+    }
+}
+
+static void repair_tile(const block *part, const repair *wanted, corner at)
+{
+    const float *patch[PLANES];
+    const float *gradients[TILE_PIXELS];
+    find_patch(part->tiles, part->in.start, at, NULL, patch);
+    find_gradients(part, at, NULL, gradients);
+    const float *const *own = wanted->of_input ? patch : gradients;
+    const int64_t width = wanted->of_input ? PATCH_WIDTH : TILE_WIDTH;
+    const int64_t channels = (wanted->of_input ? &part->in : &part->out)->channels.count;
+    for (int64_t y = 0; y < (wanted->of_input ? PATCH_HEIGHT : TILE_HEIGHT); y++) {
+        for (int64_t x = 0; x < width; x++) {
+            const float *pixel = own[y * width + x];
+            for (int64_t first = 0; pixel && first < channels; first += LANES) {
+                uint32_t bits = wanted->chosen[first / LANES];
+                if (wanted->skips_zeros)
+                    bits &= lane_bits(vector_at(pixel + first) != 0);
+                for (; bits; bits &= bits - 1) {
+                    const int64_t channel = first + __builtin_ctz(bits);
+                    add_value(wanted, wanted->of_input ? gradients : patch, y, x, channel, pixel[channel]);
                 }
             }
         }
     }
-    float *first = part->sums + channel * (of_input ? part->pitch : 1);
-    for (int64_t tap = 0; tap < FILTER_TAPS; tap++)
-        for (int64_t i = 0; i < count; i++)
-            first[tap * part->plane + i * (of_input ? 1 : part->pitch)] =
-                part->line[tap * GRADIENT_BLOCK + i];
+}
+
+static void sum_directly(const block *part, repair *wanted)
+{
+    const int64_t channels = (wanted->of_input ? &part->in : &part->out)->channels.count;
+    wanted->other_channels = (wanted->of_input ? &part->out : &part->in)->channels.count;
+    wanted->lines = part->in.planes;
+    bool any = false;
+    for (int64_t channel = 0; channel < channels; channel++) {
+        any |= is_chosen(wanted, channel);
+        if (is_chosen(wanted, channel))
+            fill_words(line_of(wanted, channel, 0), 0, FILTER_TAPS * round_up(wanted->other_channels, LANES));
+    }
+    corner at = corner_of(part->tiles, part->chosen.first);
+    for (int64_t i = 0; any && i < part->chosen.count; i++, at = next_corner(part->tiles, at))
+        repair_tile(part, wanted, at);
+    for (int64_t channel = 0; channel < channels; channel++) {
+        float *first = part->sums + channel * (wanted->of_input ? part->pitch : 1);
+        for (int64_t tap = 0; is_chosen(wanted, channel) && tap < FILTER_TAPS; tap++)
+            for (int64_t i = 0; i < wanted->other_channels; i++)
+                first[tap * part->plane + i * (wanted->of_input ? 1 : part->pitch)] = line_of(wanted, channel, tap)[i];
+    }
 }
 
 /* How many equal values would have the channel's sum and sum of squares. A channel of zeros makes
@@ -228,23 +280,27 @@ static float count_values(const side *operand, int64_t channel, float full)
     return size == 0 ? full : isnormal(squares) ? size / squares * size : 0;
 }
 
-static void repair_sparse_channels(const block *part)
+static void repair_taps(const block *part, verdict found)
 {
+    repair inputs = {true, found != NOT_FINITE};
+    repair gradients = {false, true};
     const float seen = (float)(PLANES * part->chosen.count);
     float density = 0;
     for (int64_t channel = 0; channel < part->in.channels.count; channel++)
         density += count_values(&part->in, channel, seen) / seen / (float)part->in.channels.count;
     float fewest = seen;
-    for (int64_t channel = 0; channel < part->out.channels.count; channel++) {
+    for (int64_t channel = 0; found == EVEN && channel < part->out.channels.count; channel++) {
         const float count = count_values(&part->out, channel, seen);
         if (count * density < 2 * FEWEST_TERMS)
-            sum_directly(part, false, channel, true);
+            gradients.chosen[channel / LANES] |= 1u << channel % LANES;
         else if (count < fewest)
             fewest = count;
     }
     for (int64_t channel = 0; channel < part->in.channels.count; channel++)
-        if (count_values(&part->in, channel, seen) / seen * fewest < FEWEST_TERMS)
-            sum_directly(part, true, channel, true);
+        if (found != EVEN || count_values(&part->in, channel, seen) / seen * fewest < FEWEST_TERMS)
+            inputs.chosen[channel / LANES] |= 1u << channel % LANES;
+    sum_directly(part, &gradients);
+    sum_directly(part, &inputs);
 }
 
 static side open_side(const float *start, range channels, float *planes)
@@ -258,7 +314,7 @@ void winograd_gradient_unit(const job *work, workspace *space, int64_t unit)
 {
     const winograd *tiles = work->tiles;
     tile at;
-    clear_point(at.point);
+    clear_tile(&at);
     at.point[0] = unit / (work->row_units * work->column_units);
     block part = {tiles, part_of(at.point[0], tiles->piece_tiles, count_tiles(work))};
     part.in = open_side(
@@ -272,15 +328,10 @@ void winograd_gradient_unit(const job *work, workspace *space, int64_t unit)
     part.pitch = round_up(part.out.channels.count, LANES);
     part.plane = spread_out(part.in.channels.count * part.pitch);
     part.zeros = part.sums + PLANES * part.plane;
-    part.line = part.zeros + GRADIENT_BLOCK;
     fill_words(part.zeros, 0, GRADIENT_BLOCK);
 
     sum_planes(&part, space);
-    const verdict found = find_taps(&part);
-    if (found == EVEN)
-        repair_sparse_channels(&part);
-    for (int64_t channel = 0; found != EVEN && channel < part.in.channels.count; channel++)
-        sum_directly(&part, true, channel, found != NOT_FINITE);
+    repair_taps(&part, find_taps(&part));
     for (int64_t tap = 0; tap < FILTER_TAPS; tap++)
         finish_rows(
             work, space, &at,
