@@ -176,6 +176,7 @@ static chain_link make_link(builder *work, const nest *loops, const chain *made)
         nest *part = arena_copy(work->root->memory, loops, sizeof *loops);
         part->sizes[whole->lead] = samples[i] * link.length;
         link.slices[i].loops = part;
+        link.slices[i].bypasses_cache = false;
         cut_job(work->cpu, &link.slices[i], 1);
     }
     return link;

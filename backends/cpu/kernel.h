@@ -158,7 +158,7 @@ typedef struct job {
     bool packs;          /* the right operand, a block at a time */
     int plain_store;     /* the access, if the output formula only stores whole vectors; or -1 */
     blas_multiply *blas; /* multiplies the blocks, if not NULL */
-    bool prefetches;
+    bool prefetches, bypasses_cache;
     int stream_count, streams[4]; /* accesses of the output formula that are worth prefetching */
     const winograd *tiles;
 

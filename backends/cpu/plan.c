@@ -6,6 +6,7 @@
 
 enum {
     FOLD_PIECE = 1 << 15,    /* the fewest elements worth a piece of their own */
+    UNCACHED_WORDS = 4 << 20,
     LONGEST_CHAIN = 1 << 10, /* of additions into one tally, for accuracy */
 };
 
@@ -279,6 +280,18 @@ static void compile_input(const machine *cpu, arena *memory, const nest *loops, 
         work->folds[i / 2].sources[i % 2] = work->input.places[kept[i]];
 }
 
+/* Results that no cache would hold, and that are not updates in place. */
+static bool writes_past_cache(const nest *loops)
+{
+    const nest_access *accesses = loops->accesses.items;
+    for (int i = 0; i < loops->accesses.count; i++)
+        for (int j = 0; accesses[i].written && j < loops->accesses.count; j++)
+            if (!accesses[j].written && accesses[j].array == accesses[i].array)
+                return false;
+    return outer_count(loops, loops->first[AXIS_SUM]) >= UNCACHED_WORDS &&
+           loops->sizes[loops->first[AXIS_COLUMN]] >= 4 * (int64_t)WIDEST_VECTOR;
+}
+
 void plan_folds(const machine *cpu, nest_list *list, nest *loops)
 {
     job *work = ARENA_NEW(list->memory, job, 1);
@@ -296,7 +309,8 @@ void plan_folds(const machine *cpu, nest_list *list, nest *loops)
     nest *finish = split_folds(list, loops, work);
     compile_input(cpu, list->memory, loops, work, row_axis, column_axis);
     add_job(cpu, list, loops, work, 1.5 * (work->input.code.count + work->fold_count));
-    work->prefetches = work->work > PARALLEL_CYCLES && !loops->steps;
+    work->bypasses_cache = writes_past_cache(loops);
+    work->prefetches = work->work > PARALLEL_CYCLES && !loops->steps && !work->bypasses_cache;
     if (finish)
         plan_folds(cpu, list, finish);
 }

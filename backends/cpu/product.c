@@ -157,7 +157,7 @@ void plan_product(const machine *cpu, nest_list *list, nest *loops)
     work->packs = !work->blas && needs_packing(work);
     add_job(cpu, list, loops, work, 0.5);
     work->plain_store = find_plain_store(cpu, work);
-    work->prefetches = work->depth >= 32 && !loops->steps;
+    work->prefetches = work->work > PARALLEL_CYCLES / 2.0 && !loops->steps;
     const int64_t shortest = work->packs ? SHORTEST_PACKING_BLOCK : SHORTEST_BLOCK;
     /* Every slice of rows reads all of the right operand. */
     if (!work->blas && (loops->roles[work->lead] < AXIS_ROW || (loops->roles[work->lead] == AXIS_ROW &&

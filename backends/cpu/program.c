@@ -214,6 +214,10 @@ static void run_units(const kernel_set *kernels, const job *work, workspace *spa
 {
     for (int64_t unit = first; unit < end; unit++)
         kernels->run[work->kind](work, space, unit);
+#ifdef __x86_64__
+    if (work->bypasses_cache)
+        __builtin_ia32_sfence();
+#endif
 }
 
 /* Points the thread's arrays at its own copies of a slice, or back again. */

@@ -69,11 +69,17 @@ static void add_other_words(assembler *work, int first)
         if (terms[term].op != GRAFT_OP_PHILOX || !work->uses[term] ||
             memcmp(terms[term].inputs, terms[first].inputs, sizeof terms->inputs) != 0)
             continue;
+        int same = leader;
+        while (same < work->out.code.count && work->out.code.items[same].slot != terms[term].slot)
+            same++;
+        work->out.places[term] = same;
+        if (same < work->out.code.count)
+            continue;
         instruction other = work->out.code.items[leader];
         other.op = OP_OTHER_WORD;
         other.slot = terms[term].slot;
         work->out.code.items[leader].other_words++;
-        work->out.places[term] = LIST_ADD(work->memory, work->out.code, other);
+        LIST_ADD(work->memory, work->out.code, other);
     }
 }
 

@@ -147,6 +147,20 @@ enum { FIRST = 1, SECOND = 2, EITHER = 3, THIRD = 4, FOURTH = 8 };
     ROW(differ, EITHER, shift_left, WORDS, mix_left, 3, a[i] << (b[i] & 31) ^ c[i])                \
     ROW(differ, EITHER, shift_word, WORDS, mix_right, 3, a[i] >> (b[i] & 31) ^ c[i])               \
     ROW(both, EITHER, shift_word, WORDS, field, 3, a[i] >> (b[i] & 31) & c[i])                     \
+    ROW(add_words, EITHER, shift_word, WORDS, shifted_add, 3, (a[i] >> (b[i] & 31)) + c[i])        \
+    ROW(add_words, EITHER, less_word, WORDS, carry, 3, (a[i] < b[i]) + c[i])                       \
+    ROW(either, EITHER, either, WORDS, any_of_three, 3, a[i] | b[i] | c[i])                        \
+    ROW(either, EITHER, add_words, WORDS, sum_or, 3, (a[i] + b[i]) | c[i])                         \
+    ROW(either, EITHER, shift_left, WORDS, shifted_or, 3, a[i] << (b[i] & 31) | c[i])              \
+    ROW(sum_or, THIRD, subtract_words, WORDS, outside, 4, (a[i] - b[i]) | (c[i] + d[i]))           \
+    ROW(either, EITHER, outside, WORDS, outside_or, 5, (a[i] - b[i]) | (c[i] + d[i]) | e[i])       \
+    ROW(both, EITHER, differ, WORDS, masked_difference, 3, (a[i] ^ b[i]) & c[i])                   \
+    ROW(shift_word, FIRST, multiply_words, WORDS, top_of_product, 3, a[i] * b[i] >> (c[i] & 31))   \
+    ROW(from_int, FIRST, shift_word, FLOATS, from_top, 2, (float)(int32_t)(a[i] >> (b[i] & 31)))   \
+    ROW(multiply, EITHER, from_top, FLOATS, fraction, 3, (float)(int32_t)(a[i] >> (b[i] & 31)) * C)\
+    ROW(multiply, EITHER, from_int, FLOATS, scaled_int, 2, (float)INT(a) * B)                      \
+    ROW(add, EITHER, scaled_int, FLOATS, int_line, 3, (float)INT(a) * B + C)                       \
+    ROW(select, FIRST, less_word, WORDS, select_below, 4, picked(a[i] < b[i], c[i], d[i]))         \
     ROW(add_words, EITHER, both, WORDS, masked_add, 3, (a[i] & b[i]) + c[i])
 // clang-format on
 

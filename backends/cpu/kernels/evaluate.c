@@ -76,6 +76,9 @@ INLINE void load(const window *view, const value *out)
         return;
     }
     const float *from = (const float *)view->array + view->first;
+    /* The processor cannot foresee lines that lie pages apart. */
+    for (int64_t column = 0; view->column_stride >= 256 && column < view->columns; column++)
+        __builtin_prefetch(from + (view->columns + column) * view->column_stride, 0, 2);
     for (int64_t column = 0; column < view->columns; column += LANES)
         for (int64_t row = 0; row < view->rows; row += LANES)
             transpose(from + column * view->column_stride + row, view->column_stride,
@@ -88,23 +91,29 @@ INLINE int64_t chosen_offset(const nest_access *access, uint32_t index)
     return max64(0, min64((int32_t)index, access->choices - 1)) * access->choice_stride;
 }
 
-/* With one index a row, it copies whole rows, and asks early for those to come. `known` counts the
+/* With one index a row, it copies whole rows, and meanwhile asks for one to come. `known` counts the
  * rows of indices. */
 static void gather_rows(window view, const nest_access *access, const value *indices, int64_t known,
                         const value *out)
 {
-    const int64_t size = view.bytes ? 1 : 4;
     const int64_t ahead = known > view.rows ? known - view.rows : 8;
     for (int64_t row = 0; row < view.rows; row++) {
         const uint32_t *index = indices->at + row * indices->row_step;
-        const int64_t first = view.first + row * view.row_stride;
-        if (view.column_stride == 1 && row + ahead < known) {
-            const char *later = (const char *)view.array +
-                size * (first + ahead * view.row_stride + chosen_offset(access, index[ahead * indices->row_step]));
-            for (int64_t byte = 0; byte < size * view.columns; byte += 64)
-                __builtin_prefetch(later + byte, 0, 2);
+        const int64_t first = view.first + row * view.row_stride + chosen_offset(access, *index);
+        const int64_t later = row + ahead < known ? view.first + (row + ahead) * view.row_stride +
+                chosen_offset(access, index[ahead * indices->row_step]) : first;
+        uint32_t *to = out->at + row * out->row_step;
+        if (view.column_stride == 1 && !view.bytes) {
+            const uint32_t *array = view.array;
+            for (int64_t i = 0; i < view.columns; i += LANES) {
+                __builtin_prefetch(array + later + i);
+                *(words *)(to + i) = *(const words *)(array + first + i);
+            }
+            continue;
         }
-        load_row(&view, first + chosen_offset(access, *index), out->at + row * out->row_step);
+        for (int64_t i = 0; view.column_stride == 1 && i < view.columns; i += 64)
+            __builtin_prefetch((const uint8_t *)view.array + later + i);
+        load_row(&view, first, to);
     }
 }
 
@@ -172,7 +181,7 @@ static void store_scattered(window view, const value *from)
     }
 }
 
-INLINE void store(const window *view, const value *from)
+INLINE void store(const window *view, const value *from, bool past_cache)
 {
     if (lies_across(view) && from->column_step) {
         store_across(*view, from);
@@ -185,7 +194,9 @@ INLINE void store(const window *view, const value *from)
     const value source = *from;
     for (int64_t row = 0; row < view->rows; row++) {
         uint32_t *target = (uint32_t *)view->array + view->first + row * view->row_stride;
-        if (source.column_step)
+        if (source.column_step && past_cache)
+            stream_words(target, source.at + row * source.row_step, view->columns);
+        else if (source.column_step)
             copy_words(target, source.at + row * source.row_step, view->columns);
         else
             fill_words(target, source.at[row * source.row_step], view->columns);
@@ -201,7 +212,7 @@ static __attribute__((noinline)) void transfer(const job *work, const routine *c
     if (next->op == GRAFT_OP_LOAD)
         load(&view, out);
     else if (next->op == OP_STORE)
-        store(&view, input);
+        store(&view, input, work->bypasses_cache);
     else if (next->op == GRAFT_OP_INDEX)
         number_elements(&view, out);
     else if (input->column_step)
@@ -220,7 +231,7 @@ INLINE value in_memory(const job *work, const routine *code, const workspace *sp
 
 void evaluate(const job *work, const routine *code, workspace *space, const tile *at)
 {
-    const bool whole = at->columns == at->pitch;
+    const bool whole = at->columns == at->pitch && !work->bypasses_cache;
     const int64_t row_steps[] = {0, LANES, 0, at->pitch};
     value *const values = space->values;
     value *out = values;

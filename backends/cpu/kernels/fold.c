@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { ROWS_AHEAD = 4 };
+enum { ROWS_AHEAD = 2 };
 
 typedef struct partial {
     floats value, position; /* the position holds ints */

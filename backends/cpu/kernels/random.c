@@ -6,73 +6,69 @@
 #undef MULTIPLY_HIGH
 #define MULTIPLY_HIGH multiply_high
 
-enum { INPUTS = GRAFT_MAX_TERM_INPUTS, WORDS = 4 };
+enum { INPUTS = GRAFT_MAX_TERM_INPUTS, WORDS = 4, MOST_GROUPS = TILE / LANES / WORDS };
 
-INLINE void run_rounds(words *in, words *made)
+/* Two vectors at a time, as each round waits for the one before. Word w goes to out[w], if that is
+ * not NULL. */
+static void run_rounds(const value *from, words *const *out, int64_t vectors)
 {
-    PHILOX_ROUNDS(in[0], in[1], in[2], in[3], in[4], in[5]);
-    UNROLLED for (int i = 0; i < WORDS; i++) made[i] = in[i ^ 2];
+    for (int64_t vector = 0; vector < vectors; vector += 2) {
+        const int64_t places[] = {vector, min64(vector + 1, vectors - 1)};
+        words in[2][INPUTS];
+        UNROLLED for (int i = 0; i < 2 * INPUTS; i++) in[i % 2][i / 2] =
+            *(const words *)(from[i / 2].at + places[i % 2] * from[i / 2].column_step);
+        UNROLLED for (uint i = 0; i < 20; i++)
+        {
+            const uint turn = i / 2;
+            words *w = in[i % 2];
+            PHILOX_ROUND(turn, w[turn % 4], w[(turn + 1) % 4], w[(turn + 2) % 4], w[(turn + 3) % 4], w[4], w[5]);
+        }
+        UNROLLED for (int i = 0; i < 2 * WORDS; i++) if (out[i / 2]) out[i / 2][places[i % 2]] = in[i % 2][i / 2 ^ 2];
+    }
 }
 
-/* A stream that uses all four words of a counter gives it to four elements in a row. Then four
- * vectors hold only one vector of counters, which this finds. */
-INLINE bool find_repeats(const value *from, int64_t vector, words *in)
+#define QUARTER(vector, n) __builtin_shufflevector(vector, vector, FOURFOLD(n))
+
+/* Keeps one of every four words, and says whether the others were the same. */
+static bool drop_repeats(const words *all, words *kept, int64_t groups)
 {
-    UNROLLED for (int i = 0; i < INPUTS; i++)
-    {
-        const words *all = (const words *)(from[i].at + vector * from[i].column_step);
-        in[i] = *all;
-        if (!from[i].column_step)
-            continue;
-        in[i] = __builtin_shufflevector(__builtin_shufflevector(all[0], all[1], EVENS),
+    for (const words *end = kept + groups; kept < end; all += 4) {
+        const words one = __builtin_shufflevector(__builtin_shufflevector(all[0], all[1], EVENS),
                                         __builtin_shufflevector(all[2], all[3], EVENS), EVENS);
-#define DIFFERS(n) (all[n] != __builtin_shufflevector(in[i], in[i], FOURFOLD(n)))
-        if (lane_bits(DIFFERS(0) | DIFFERS(1) | DIFFERS(2) | DIFFERS(3)))
+        if (lane_bits(((all[0] ^ QUARTER(one, 0)) | (all[1] ^ QUARTER(one, 1)) | (all[2] ^ QUARTER(one, 2)) | (all[3] ^ QUARTER(one, 3))) != 0))
             return false;
+        *kept++ = one;
     }
     return true;
 }
 
-static void random_row(const instruction *next, const value *from, uint32_t *out, int64_t vectors)
+/* A stream that uses all four words of a counter gives it to four elements in a row. Then a quarter
+ * of the rounds will do. */
+static bool run_shared_rounds(const value *from, words *const *out, int64_t groups)
 {
-    words in[INPUTS];
-    words made[2][WORDS];
-    int64_t vector = 0;
-    for (; vector + 4 <= vectors && find_repeats(from, vector, in); vector += 4) {
-        run_rounds(in, made[0]);
-        for (int i = 0; i <= next->other_words; i++) {
-            words *to = (words *)(out + next[i].buffer - next->buffer) + vector;
-            const words word = made[0][next[i].slot];
-            to[0] = __builtin_shufflevector(word, word, FOURFOLD(0));
-            to[1] = __builtin_shufflevector(word, word, FOURFOLD(1));
-            to[2] = __builtin_shufflevector(word, word, FOURFOLD(2));
-            to[3] = __builtin_shufflevector(word, word, FOURFOLD(3));
+    words inputs[INPUTS][MOST_GROUPS];
+    words made[WORDS][MOST_GROUPS];
+    value fewer[INPUTS];
+    for (int i = 0; i < INPUTS; i++) {
+        fewer[i] = from[i];
+        if (!from[i].column_step)
+            continue;
+        if (!drop_repeats((const words *)from[i].at, inputs[i], groups))
+            return false;
+        fewer[i].at = (uint32_t *)inputs[i];
+    }
+    run_rounds(fewer, (words *[]){made[0], made[1], made[2], made[3]}, groups);
+    for (int word = 0; word < WORDS; word++) {
+        words *to = out[word];
+        for (int64_t group = 0; to && group < groups; group++, to += 4) {
+            const words one = made[word][group];
+            to[0] = QUARTER(one, 0);
+            to[1] = QUARTER(one, 1);
+            to[2] = QUARTER(one, 2);
+            to[3] = QUARTER(one, 3);
         }
     }
-    /* Two at a time, as each round waits for the one before. */
-    for (; vector < vectors; vector += 2) {
-        const int64_t places[] = {vector, min64(vector + 1, vectors - 1)};
-        words second[INPUTS];
-        UNROLLED for (int i = 0; i < INPUTS; i++)
-        {
-            in[i] = *(const words *)(from[i].at + places[0] * from[i].column_step);
-            second[i] = *(const words *)(from[i].at + places[1] * from[i].column_step);
-        }
-        UNROLLED for (uint turn = 0; turn < 10; turn++)
-        {
-#define ROUND(w) PHILOX_ROUND(turn, (w)[turn % 4], (w)[(turn + 1) % 4], (w)[(turn + 2) % 4], (w)[(turn + 3) % 4], (w)[4], (w)[5])
-            ROUND(in);
-            ROUND(second);
-        }
-        UNROLLED for (int i = 0; i < WORDS; i++)
-        {
-            made[0][i] = in[i ^ 2];
-            made[1][i] = second[i ^ 2];
-        }
-        for (int i = 0; i <= next->other_words; i++)
-            UNROLLED for (int j = 0; j < 2; j++)
-                ((words *)(out + next[i].buffer - next->buffer))[places[j]] = made[j][next[i].slot];
-    }
+    return true;
 }
 
 void random_words(const instruction *next, const value *values, const value *out, int64_t rows,
@@ -80,10 +76,14 @@ void random_words(const instruction *next, const value *values, const value *out
 {
     for (int64_t row = 0; row < rows; row++) {
         value from[INPUTS];
+        words *to[WORDS] = {0};
         for (int i = 0; i < INPUTS; i++) {
             from[i] = values[next->inputs[i]];
             from[i].at += row * from[i].row_step;
         }
-        random_row(next, from, out->at + row * out->row_step, vectors);
+        for (int i = 0; i <= next->other_words; i++)
+            to[next[i].slot] = (words *)(out->at + row * out->row_step + next[i].buffer - next->buffer);
+        if (vectors % 4 || !run_shared_rounds(from, to, vectors / 4))
+            run_rounds(from, to, vectors);
     }
 }

@@ -109,7 +109,7 @@ void multiply_strip(const strip *whole, workspace *space)
                 .wishes_end = space->wishes + space->wish_count};
     const int64_t turns =
         whole->depth * divide_up(whole->rows, TALLEST) * divide_up(whole->columns, PANEL_COLUMNS);
-    at.gap = space->wish_count ? max64(2, turns / space->wish_count) : 0;
+    at.gap = space->wish_count ? max64(1, turns / space->wish_count) : 0;
     space->wish_count = 0;
     for (int64_t column = 0; column < whole->columns; column += PANEL_COLUMNS) {
         for (int64_t done = 0; done < whole->depth; done += whole->run) {

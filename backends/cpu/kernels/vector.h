@@ -132,6 +132,25 @@ INLINE void copy_words(void *to, const void *from, int64_t count)
         store_some((floats *)to + whole, ((const floats *)from)[whole], count % LANES);
 }
 
+/* Copies past the cache where it can, which saves reading the lines first. */
+INLINE void stream_words(uint32_t *to, const uint32_t *from, int64_t count)
+{
+#ifdef __AVX2__
+    const int64_t head = min64(count, (int64_t)(-(uintptr_t)to / 4 % WIDEST_VECTOR));
+    copy_words(to, from, head);
+    int64_t done = head;
+    for (; done < head + (count - head) / WIDEST_VECTOR * WIDEST_VECTOR; done += LANES)
+#if LANES == 16
+        _mm512_stream_ps((float *)to + done, (__m512)*(const floats *)(from + done));
+#else
+        _mm256_stream_ps((float *)to + done, (__m256)*(const floats *)(from + done));
+#endif
+    copy_words(to + done, from + done, count - done);
+#else
+    copy_words(to, from, count);
+#endif
+}
+
 INLINE void fill_words(void *to, uint32_t word, int64_t count)
 {
     floats values = (floats)((words){0} + word);
