@@ -225,6 +225,8 @@ static nest *close_chain(builder *work)
     }
     nest_close_scan(work->root, whole);
     whole->label = text_string(&label);
+    for (int i = 0; i < work->members.count; i++)
+        whole->bytes += work->members.items[i]->bytes;
     return whole;
 }
 

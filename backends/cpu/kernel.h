@@ -150,6 +150,10 @@ typedef struct job {
 
     int64_t input_rows, input_columns; /* a reduction's input tile */
     bool direct;                       /* it needs no `input`: its terms lie in memory */
+    /* A long sum of long rows takes its terms from a few places far apart, and from each place the
+     * next row in turn: memory is fastest in long streams. Its one row may be longer than a tile.
+     */
+    bool streams_terms;
     int fold_count;
     fold_plan folds[MOST_FOLDS];
 

@@ -5,8 +5,9 @@
 #include <stdlib.h>
 
 enum {
-    FOLD_PIECE = 1 << 15,    /* the fewest elements worth a piece of their own */
+    FOLD_PIECE = 1 << 15, /* the fewest elements worth a piece of their own */
     UNCACHED_WORDS = 4 << 20,
+    WIDEST_ROW = 8 * TILE,
     LONGEST_CHAIN = 1 << 10, /* of additions into one tally, for accuracy */
 };
 
@@ -67,7 +68,8 @@ static void find_streams(job *work)
         const instruction *next = &code->code.items[index];
         bool wanted = (next->op == OP_STORE || next->op == GRAFT_OP_LOAD) &&
                       next->access->strides[code->column_axis] == 1 &&
-                      next->access->strides[code->row_axis] > 0 && next->access->type != GRAFT_UINT8;
+                      next->access->strides[code->row_axis] > 0 &&
+                      next->access->type != GRAFT_UINT8;
         for (int i = 0; wanted && i < work->stream_count; i++)
             wanted = accesses[work->streams[i]].array != next->access->array;
         if (wanted && work->stream_count < (int)LENGTH(work->streams))
@@ -75,8 +77,8 @@ static void find_streams(job *work)
     }
 }
 
-/* If pieces can be whole iterations of the first summed axis, the piece axis takes those over. Pieces
- * of a sum over samples can then run in a chain. */
+/* If pieces can be whole iterations of the first summed axis, the piece axis takes those over.
+ * Pieces of a sum over samples can then run in a chain. */
 nest *split_sum(nest_list *list, nest *loops, int64_t pieces, int64_t unit)
 {
     const int first = loops->first[AXIS_SUM];
@@ -224,9 +226,11 @@ static int shape_tiles(const machine *cpu, nest *loops, job *work, int column_ax
     const bool inner = loops->sum_is_inner;
     const int crossing = crossing_axis(loops);
     const int64_t size = loops->sizes[column_axis];
-    const int64_t widest = crossing ? TILE / WIDEST_VECTOR : inner && in_memory ? 8 * TILE : TILE;
+    const int64_t widest = crossing                                      ? TILE / WIDEST_VECTOR
+                           : (inner && in_memory) || work->streams_terms ? WIDEST_ROW
+                                                                         : TILE;
     const int64_t columns = min64(size, even_part(size, widest, WIDEST_VECTOR));
-    int64_t room = TILE / round_up(columns, cpu->kernels->lanes);
+    int64_t room = max64(1, TILE / round_up(columns, cpu->kernels->lanes));
     if (inner && in_memory)
         room = min64(TILE / WIDEST_VECTOR, 16 * (int64_t)TILE / columns);
     if (crossing)
@@ -298,13 +302,16 @@ void plan_folds(const machine *cpu, nest_list *list, nest *loops)
     const int column_axis = loops->sum_is_inner ? loops->rank - 1 : loops->first[AXIS_COLUMN];
     fold_plan plans[MOST_FOLDS];
     *work =
-        (job){JOB_FOLD, loops, .block_words = (int64_t)MOST_FOLDS * TALLY_WORDS, .least_slice = 1};
+        (job){JOB_FOLD, loops, .block_words = max64((int64_t)MOST_FOLDS * TALLY_WORDS, WIDEST_ROW),
+              .least_slice = 1};
     choose_intakes(loops, work);
     const bool in_memory = find_in_memory(loops, work, column_axis, plans);
     work->direct = in_memory && !loops->sum_is_inner;
+    work->streams_terms = work->direct && loops->fold_count == 1 &&
+                          plans[0].kind != TAKE_FIRST_MAX && loops->piece_length >= 64 &&
+                          loops->sizes[column_axis] >= 256;
     const int row_axis = shape_tiles(cpu, loops, work, column_axis, in_memory);
-    /* Long rows are streams, and the processor follows only so many. */
-    work->run = loops->piece_length <= 16 ? 16 : work->columns > 256 ? 8 : 32;
+    work->run = work->streams_terms ? 4 : work->columns > 256 && loops->piece_length > 16 ? 8 : 32;
     cut_folds(work);
     nest *finish = split_folds(list, loops, work);
     compile_input(cpu, list->memory, loops, work, row_axis, column_axis);

@@ -11,13 +11,14 @@
 #include <xmmintrin.h>
 #endif
 
-enum { CACHE_LINE = 64, SPINS_A_YIELD = 128 };
+enum { CACHE_LINE = 64, SPINS_A_YIELD = 128, NEIGHBOURS = 3 };
 static const double SPIN_SECONDS = 500e-6;
 
 typedef struct worker {
-    alignas(CACHE_LINE) _Atomic int64_t next; /* the share's next task */
-    int64_t end;
-    alignas(CACHE_LINE) _Atomic bool busy;
+    /* The phase in the upper half, and how many tasks of the share were taken in it. A new job thus
+     * needs no word written for each thread. */
+    alignas(2 * CACHE_LINE) _Atomic uint64_t taken;
+    _Atomic bool busy;
     pthread_t thread;
     pool *owner;
 } worker;
@@ -28,6 +29,7 @@ struct pool {
     alignas(CACHE_LINE) _Atomic uint64_t phase;
     void (*work)(void *user, int64_t task, int thread);
     void *user;
+    int64_t tasks;
     _Atomic int sleepers;
     _Atomic bool quit;
     int threads, started;
@@ -70,16 +72,33 @@ static bool spin(unsigned turn)
     return true;
 }
 
-static void drain(pool *workers, int thread)
+/* Says whether it found any task left in the share. */
+static bool drain_share(pool *workers, int share, int thread, uint64_t phase)
 {
-    for (int i = 0; i < workers->threads; i++) {
-        worker *share = &workers->workers[(thread + i) % workers->threads];
-        while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->end) {
-            int64_t task = atomic_fetch_add_explicit(&share->next, 1, memory_order_relaxed);
-            if (task < share->end)
-                workers->work(workers->user, task, thread);
+    const int64_t first = divide_up(workers->tasks * share, workers->threads);
+    const int64_t end = divide_up(workers->tasks * (share + 1), workers->threads);
+    _Atomic uint64_t *taken = &workers->workers[share].taken;
+    bool found = false;
+    for (;;) {
+        uint64_t seen = atomic_load_explicit(taken, memory_order_relaxed);
+        const uint64_t now = seen >> 32 == (phase & UINT32_MAX) ? seen : phase << 32;
+        const int64_t task = first + (int64_t)(now & UINT32_MAX);
+        if (task >= end && now == seen)
+            return found;
+        /* An empty share is stamped too, so no stamp grows old enough to come round again. */
+        if (atomic_compare_exchange_weak(taken, &seen, now + (task < end)) && task < end) {
+            workers->work(workers->user, task, thread);
+            found = true;
         }
     }
+}
+
+/* A worker gives up after a few finished shares in a row. The caller looks at them all. */
+static void drain(pool *workers, int thread, uint64_t phase)
+{
+    for (int i = 0, misses = 0; i < workers->threads && (!thread || misses <= NEIGHBOURS); i++)
+        misses =
+            drain_share(workers, (thread + i) % workers->threads, thread, phase) ? 0 : misses + 1;
 }
 
 static uint64_t await_change(pool *workers, uint64_t seen)
@@ -109,7 +128,7 @@ static void *serve(void *argument)
             continue;
         self->busy = true;
         if (workers->phase == seen)
-            drain(workers, (int)(self - workers->workers));
+            drain(workers, (int)(self - workers->workers), seen);
         self->busy = false;
     }
     return NULL;
@@ -145,7 +164,7 @@ static void start_workers(pool *workers)
 pool *pool_create(int threads, graft_error *error)
 {
     size_t bytes = sizeof(pool) + (size_t)threads * sizeof(worker);
-    pool *workers = aligned_alloc(CACHE_LINE, bytes);
+    pool *workers = aligned_alloc(alignof(pool), bytes);
     if (!workers) {
         (void)FAIL_MEMORY(error);
         return NULL;
@@ -177,13 +196,9 @@ void pool_run(pool *workers, int64_t tasks, void (*work)(void *user, int64_t tas
         start_workers(workers);
     workers->work = work;
     workers->user = user;
-    for (int i = 0; i < workers->threads; i++) {
-        atomic_store_explicit(&workers->workers[i].next, divide_up(tasks * i, workers->threads),
-                              memory_order_relaxed);
-        workers->workers[i].end = divide_up(tasks * (i + 1), workers->threads);
-    }
+    workers->tasks = tasks;
     announce(workers, 1);
-    drain(workers, 0);
+    drain(workers, 0, workers->phase);
     workers->phase++;
     for (int i = 1; i < workers->started; i++)
         for (unsigned turn = 1; workers->workers[i].busy; turn++)

@@ -160,8 +160,10 @@ void plan_product(const machine *cpu, nest_list *list, nest *loops)
     work->prefetches = work->work > PARALLEL_CYCLES / 2.0 && !loops->steps;
     const int64_t shortest = work->packs ? SHORTEST_PACKING_BLOCK : SHORTEST_BLOCK;
     /* Every slice of rows reads all of the right operand. */
-    if (!work->blas && (loops->roles[work->lead] < AXIS_ROW || (loops->roles[work->lead] == AXIS_ROW &&
-        nest_count(loops, AXIS_COLUMN) * nest_count(loops, AXIS_SUM) <= 2 * (int64_t)RIGHT_WORDS)))
+    if (!work->blas && (loops->roles[work->lead] < AXIS_ROW ||
+                        (loops->roles[work->lead] == AXIS_ROW &&
+                         nest_count(loops, AXIS_COLUMN) * nest_count(loops, AXIS_SUM) <=
+                             2 * (int64_t)RIGHT_WORDS)))
         work->least_slice =
             loops->roles[work->lead] < AXIS_ROW
                 ? 1

@@ -1,12 +1,11 @@
 /* The plans of 3 x 3 convolutions and their gradients by Winograd's method. */
 #include "cpu/plan.h"
 
-#include <stdlib.h>
-
 enum { CHANNELS = 1, DEPTH = 2, DOWN = 3, ACROSS = 4 };
 
 enum {
-    FEWEST_CHANNELS = 16,
+    FEWEST_CHANNELS = 32,
+    LONGEST_RUN = 64,
     FEWEST_TILES = 48,    /* that pay for transforming the filters */
     SHORTEST_PIECE = 384, /* in tiles */
     LONGEST_PIECE = 4096,
@@ -173,6 +172,13 @@ static void widen_left(nest *loops, const picture *in, int64_t samples)
     left->choice_stride = 1;
 }
 
+/* The transforms magnify the rounding of the sums between them. Summed in runs this short, the
+ * error is still no more than that of a plain sum over all taps. */
+static int64_t run_for(int64_t channels)
+{
+    return divide_up(channels, max64(divide_up(channels, LONGEST_RUN), channels < 48 ? 3 : 2));
+}
+
 void plan_winograd(const machine *cpu, nest_list *list, nest_list *early, nest *loops,
                    const graft_command *command)
 {
@@ -180,7 +186,7 @@ void plan_winograd(const machine *cpu, nest_list *list, nest_list *early, nest *
     winograd *tiles = ARENA_NEW(list->memory, winograd, 1);
     *tiles = tiles_of(command);
     job *work = ARENA_NEW(list->memory, job, 1);
-    *work = (job){JOB_WINOGRAD, loops, .tiles = tiles, .run = 64};
+    *work = (job){JOB_WINOGRAD, loops, .tiles = tiles, .run = run_for(tiles->in.channels)};
     for (int i = LEFT; i <= RIGHT; i++)
         loops->accesses.items[i].offset = command->operands[i].offset;
     nest *finish = NULL;

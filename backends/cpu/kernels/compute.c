@@ -22,13 +22,15 @@ INLINE void open_inputs(const value *values, const int *inputs, const int count,
 }
 
 #define WORDS(name, count, formula)                                                                \
-    static void name(const value *values, const int *inputs, const value *result, int64_t rows, int64_t vectors) \
+    static void name(const value *values, const int *inputs, const value *result, int64_t rows,    \
+                     int64_t vectors)                                                              \
     {                                                                                              \
         const value to = *result;                                                                  \
         value in[MOST_INPUTS];                                                                     \
         open_inputs(values, inputs, count, in, &to, &rows, &vectors);                              \
         for (uint32_t *line = to.at; rows; rows--, line += to.row_step) {                          \
-            const uint32_t *a = in[0].at, *b = in[1].at, *c = in[2].at, *d = in[3].at, *e = in[4].at; \
+            const uint32_t *a = in[0].at, *b = in[1].at, *c = in[2].at, *d = in[3].at,             \
+                           *e = in[4].at;                                                          \
             uint32_t *out = line;                                                                  \
             do {                                                                                   \
                 EACH_LANE (i, LANES)                                                               \
@@ -183,7 +185,8 @@ operation *find_operation(int op, graft_type input_type, graft_type type)
 
 operation *join_operations(operation *outer, int side, operation *inner)
 {
-#define PAIRED(outer, sides, inner, form, name, inputs, formula) {tile_##outer, sides, tile_##inner, tile_##name},
+#define PAIRED(outer, sides, inner, form, name, inputs, formula)                                   \
+    {tile_##outer, sides, tile_##inner, tile_##name},
     static const struct {
         operation *outer;
         int sides;

@@ -91,8 +91,8 @@ INLINE int64_t chosen_offset(const nest_access *access, uint32_t index)
     return max64(0, min64((int32_t)index, access->choices - 1)) * access->choice_stride;
 }
 
-/* With one index a row, it copies whole rows, and meanwhile asks for one to come. `known` counts the
- * rows of indices. */
+/* With one index a row, it copies whole rows, and meanwhile asks for one to come. `known` counts
+ * the rows of indices. */
 static void gather_rows(window view, const nest_access *access, const value *indices, int64_t known,
                         const value *out)
 {
@@ -100,8 +100,10 @@ static void gather_rows(window view, const nest_access *access, const value *ind
     for (int64_t row = 0; row < view.rows; row++) {
         const uint32_t *index = indices->at + row * indices->row_step;
         const int64_t first = view.first + row * view.row_stride + chosen_offset(access, *index);
-        const int64_t later = row + ahead < known ? view.first + (row + ahead) * view.row_stride +
-                chosen_offset(access, index[ahead * indices->row_step]) : first;
+        const int64_t later = row + ahead < known
+                                  ? view.first + (row + ahead) * view.row_stride +
+                                        chosen_offset(access, index[ahead * indices->row_step])
+                                  : first;
         uint32_t *to = out->at + row * out->row_step;
         if (view.column_stride == 1 && !view.bytes) {
             const uint32_t *array = view.array;
@@ -129,11 +131,13 @@ static void gather_elements(window view, const nest_access *access, const value 
         for (int64_t i = 0; i < view.columns; i += LANES) {
             if (dense && index[i] + (int64_t)LANES <= min64(access->choices, INT32_MAX) &&
                 !lane_bits(*(const words *)(index + i) != index[i] + (words)LANE_NUMBERS)) {
-                *(words *)(to + i) = *(const words *)((const uint32_t *)view.array + first + index[i]);
+                *(words *)(to + i) =
+                    *(const words *)((const uint32_t *)view.array + first + index[i]);
                 continue;
             }
             for (int64_t j = i; j < min64(i + LANES, view.columns); j++)
-                to[j] = word_at(&view, first + chosen_offset(access, index[j]) + j * view.column_stride);
+                to[j] = word_at(&view,
+                                first + chosen_offset(access, index[j]) + j * view.column_stride);
         }
     }
 }
@@ -218,7 +222,8 @@ static __attribute__((noinline)) void transfer(const job *work, const routine *c
     else if (input->column_step)
         gather_elements(view, next->access, input, out);
     else
-        gather_rows(view, next->access, input, input->row_step ? at->rows + at->rows_ahead : 0, out);
+        gather_rows(view, next->access, input, input->row_step ? at->rows + at->rows_ahead : 0,
+                    out);
 }
 
 INLINE value in_memory(const job *work, const routine *code, const workspace *space, const tile *at,

@@ -70,11 +70,12 @@ INLINE void write_tally(intake kind, float *tally, partial next, bool first)
 typedef struct sweep {
     value a, b;
     int64_t rows, columns;
-    const int64_t *terms; /* where the columns are kept: term_offsets, `count` of them */
+    const int64_t *terms; /* where the columns are kept: term_offsets, `count` long */
     int64_t count;
     int64_t first_position; /* TAKE_FIRST_MAX, whose b is no more than its offsets */
     float *tally;
     bool rows_summed, first;
+    int64_t spacing; /* of the terms in their list */
 } sweep;
 
 INLINE void sweep_vectors(intake kind, const sweep *in, const uint32_t *a, const uint32_t *b,
@@ -88,7 +89,7 @@ INLINE void sweep_vectors(intake kind, const sweep *in, const uint32_t *a, const
             sums[i].position =
                 (floats)((ints){0} + (int32_t)(in->first_position + in->terms[OFFSETS_PITCH]));
     }
-    for (const int64_t *term = in->terms; term < in->terms + in->count; term++) {
+    for (const int64_t *term = in->terms; term < in->terms + in->count; term += in->spacing) {
         const int64_t other = term[OFFSETS_PITCH];
         UNROLLED for (int64_t i = 0; i < vectors; i++) sums[i] = take(
             kind, sums[i], *(const floats *)(a + *term + i * in->a.column_step),
@@ -225,10 +226,13 @@ static void sum_from_memory(const job *work, workspace *space, const tile *out, 
             const range part = {terms.first + listed, min64(DEEPEST, terms.count - listed)};
             for (int i = 0; i < 2; i++)
                 list_offsets(loops, plan->sources[i], AXIS_SUM, part, (*space->terms)[i]);
-            for (int64_t done = 0; done < part.count; done += work->run) {
-                in.terms = (*space->terms)[0] + done;
-                in.count = min64(work->run, part.count - done);
-                in.first = !listed && !done;
+            const int64_t sweeps = divide_up(part.count, work->run);
+            in.spacing = work->streams_terms ? sweeps : 1;
+            for (int64_t turn = 0; turn < sweeps; turn++) {
+                const int64_t start = work->streams_terms ? turn : turn * work->run;
+                in.terms = (*space->terms)[0] + start;
+                in.count = min64(work->run * in.spacing, part.count - start);
+                in.first = !listed && !turn;
                 run_sweep(plan->kind, &in);
             }
         }
@@ -251,7 +255,8 @@ static void sum_tile(const job *work, workspace *space, const tile *at, bool fir
                     0,
                     tally_of(space, index),
                     rows_summed,
-                    first};
+                    first,
+                    1};
         if (!loops->sum_is_inner) {
             if (rows_summed) {
                 in.count = in.rows;
@@ -318,7 +323,8 @@ static void claim_outputs(const job *work, const workspace *space, const tile *o
     for (int i = 0; i < work->stream_count; i++) {
         const nest_access *access = &work->loops->accesses.items[work->streams[i]];
         const float *line = floats_at(work, space, work->streams[i], out->point);
-        for (int64_t row = 0; access->written && row < out->rows; row++, line += access->strides[work->output.row_axis])
+        for (int64_t row = 0; access->written && row < out->rows;
+             row++, line += access->strides[work->output.row_axis])
             for (int64_t column = 0; column < out->columns; column += WIDEST_VECTOR)
                 __builtin_prefetch(line + column, 1);
     }
@@ -346,5 +352,13 @@ void fold_unit(const job *work, workspace *space, int64_t unit)
         reduce(work, space, &out);
     if (work->output.gathers_rows && out.rows <= ROWS_AHEAD)
         out.rows_ahead = min64(ROWS_AHEAD, loops->sizes[row_axis] - out.point[row_axis] - out.rows);
+    for (int64_t left = out.columns - TILE; left > 0; left -= TILE) {
+        out.columns = out.pitch = TILE;
+        evaluate(work, &work->output, space, &out);
+        out.point[column_axis] += TILE;
+        out.results[0] = (float *)out.results[0] + TILE;
+        out.columns = left;
+        out.pitch = round_up(left, LANES);
+    }
     evaluate(work, &work->output, space, &out);
 }

@@ -123,12 +123,13 @@ void transpose(const float *from, int64_t stride, int64_t lines, int64_t length,
 
 /* Products */
 
-/* Memory that the microkernel asks for a little at a time, so that it arrives behind the arithmetic.
- * A line that another core has read takes long to get for writing, above all from another die. */
+/* Memory that the microkernel asks for a little at a time, so that it arrives behind the
+ * arithmetic. A line that another core has read takes long to get for writing, above all from
+ * another die. */
 enum { WISH_WORDS = 64, WISH_READ = 0, WISH_WRITE = 1 };
 
 INLINE void wish_for(workspace *space, const void *start, int64_t length, int64_t rows,
- int64_t pitch, int intent)
+                     int64_t pitch, int intent)
 {
     const int64_t first = (int64_t)(intptr_t)start + intent;
     if (length == pitch) {

@@ -55,7 +55,8 @@ static void wish_for_operands(const job *work, workspace *space, const strip *at
         wish_for(space, at->right + at->terms[OFFSETS_PITCH] + skipped * pitch + column, WISH_WORDS,
                  at->depth - skipped, pitch, WISH_READ);
     }
-    if (!next_rows || work->output.row_axis > loops->first[AXIS_ROW] || at->columns <= PANEL_COLUMNS / 2)
+    if (!next_rows || work->output.row_axis > loops->first[AXIS_ROW] ||
+        at->columns <= PANEL_COLUMNS / 2)
         return;
     const int64_t row_stride = left[work->output.row_axis];
     const float *next = at->left + at->row_offsets[0] + at->rows * row_stride + at->terms[0];

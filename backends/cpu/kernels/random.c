@@ -21,9 +21,11 @@ static void run_rounds(const value *from, words *const *out, int64_t vectors)
         {
             const uint turn = i / 2;
             words *w = in[i % 2];
-            PHILOX_ROUND(turn, w[turn % 4], w[(turn + 1) % 4], w[(turn + 2) % 4], w[(turn + 3) % 4], w[4], w[5]);
+            PHILOX_ROUND(turn, w[turn % 4], w[(turn + 1) % 4], w[(turn + 2) % 4], w[(turn + 3) % 4],
+                         w[4], w[5]);
         }
-        UNROLLED for (int i = 0; i < 2 * WORDS; i++) if (out[i / 2]) out[i / 2][places[i % 2]] = in[i % 2][i / 2 ^ 2];
+        UNROLLED for (int i = 0; i < 2 * WORDS; i++) if (out[i / 2]) out[i / 2][places[i % 2]] =
+            in[i % 2][i / 2 ^ 2];
     }
 }
 
@@ -33,9 +35,11 @@ static void run_rounds(const value *from, words *const *out, int64_t vectors)
 static bool drop_repeats(const words *all, words *kept, int64_t groups)
 {
     for (const words *end = kept + groups; kept < end; all += 4) {
-        const words one = __builtin_shufflevector(__builtin_shufflevector(all[0], all[1], EVENS),
-                                        __builtin_shufflevector(all[2], all[3], EVENS), EVENS);
-        if (lane_bits(((all[0] ^ QUARTER(one, 0)) | (all[1] ^ QUARTER(one, 1)) | (all[2] ^ QUARTER(one, 2)) | (all[3] ^ QUARTER(one, 3))) != 0))
+        const words one =
+            __builtin_shufflevector(__builtin_shufflevector(all[0], all[1], EVENS),
+                                    __builtin_shufflevector(all[2], all[3], EVENS), EVENS);
+        if (lane_bits(((all[0] ^ QUARTER(one, 0)) | (all[1] ^ QUARTER(one, 1)) |
+                       (all[2] ^ QUARTER(one, 2)) | (all[3] ^ QUARTER(one, 3))) != 0))
             return false;
         *kept++ = one;
     }
@@ -82,7 +86,8 @@ void random_words(const instruction *next, const value *values, const value *out
             from[i].at += row * from[i].row_step;
         }
         for (int i = 0; i <= next->other_words; i++)
-            to[next[i].slot] = (words *)(out->at + row * out->row_step + next[i].buffer - next->buffer);
+            to[next[i].slot] =
+                (words *)(out->at + row * out->row_step + next[i].buffer - next->buffer);
         if (vectors % 4 || !run_shared_rounds(from, to, vectors / 4))
             run_rounds(from, to, vectors);
     }

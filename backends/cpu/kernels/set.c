@@ -7,7 +7,8 @@ const kernel_set FOR_ISA(kernels) = {
     STRING(ISA),
     LANES,
     PANEL_COLUMNS,
-    find_operation, join_operations,
+    find_operation,
+    join_operations,
     {
         [JOB_FOLD] = fold_unit,
         [JOB_PRODUCT] = multiply_unit,

@@ -21,7 +21,8 @@ INLINE void grant(int64_t wish)
     if (wish & WISH_WRITE)
         UNROLLED for (int i = 0; i < WISH_WORDS; i += LINE_WORDS) __builtin_prefetch(start + i, 1);
     else
-        UNROLLED for (int i = 0; i < WISH_WORDS; i += LINE_WORDS) __builtin_prefetch(start + i, 0, 2);
+        UNROLLED for (int i = 0; i < WISH_WORDS; i += LINE_WORDS)
+            __builtin_prefetch(start + i, 0, 2);
 }
 
 /* Both sizes are constants at each call, so the sums live in registers. */
@@ -81,7 +82,7 @@ INLINE void microkernel(patch *at, const int64_t rows, const int64_t vectors)
 #endif
 
 #define DEFINE(rows, vectors)                                                                      \
-    static void multiply_##rows##_##vectors(patch *at)                                       \
+    static void multiply_##rows##_##vectors(patch *at)                                             \
     {                                                                                              \
         microkernel(at, rows, vectors);                                                            \
     }

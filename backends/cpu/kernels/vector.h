@@ -141,9 +141,9 @@ INLINE void stream_words(uint32_t *to, const uint32_t *from, int64_t count)
     int64_t done = head;
     for (; done < head + (count - head) / WIDEST_VECTOR * WIDEST_VECTOR; done += LANES)
 #if LANES == 16
-        _mm512_stream_ps((float *)to + done, (__m512)*(const floats *)(from + done));
+        _mm512_stream_ps((float *)to + done, (__m512) * (const floats *)(from + done));
 #else
-        _mm256_stream_ps((float *)to + done, (__m256)*(const floats *)(from + done));
+        _mm256_stream_ps((float *)to + done, (__m256) * (const floats *)(from + done));
 #endif
     copy_words(to + done, from + done, count - done);
 #else

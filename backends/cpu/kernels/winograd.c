@@ -7,6 +7,7 @@
 
 enum {
     MOST_TILES = 128,
+    DIRECT_RUN = 256,
     FILTER_TAPS = TAPS * TAPS,
     /* The least parts of a patch in one window, and of a filter in one tap; and the greatest part
      * of a filter in one weight. */
@@ -301,7 +302,7 @@ static void sum_directly(const batch *run, const int *chosen, int64_t count, ran
                     count * TILE_PIXELS,
                     columns.count,
                     tiles->in.channels,
-                    4 * run->work->run,
+                    DIRECT_RUN,
                     .sums = run->sums,
                     .pitch = PANEL_COLUMNS,
                     .adds = tap > 0};

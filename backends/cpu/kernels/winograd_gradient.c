@@ -109,7 +109,7 @@ static void sum_planes(block *part, workspace *space)
     count_up((*terms)[LEFT], 0, part->in.pitch, GRADIENT_TILES);
     count_up((*terms)[RIGHT], 0, part->out.pitch, GRADIENT_TILES);
     const int64_t most =
-        divide_up(part->chosen.count, divide_up(part->chosen.count, GRADIENT_TILES));
+        divide_up(part->chosen.count, max64(2, divide_up(part->chosen.count, GRADIENT_TILES)));
     for (int64_t done = 0; done < part->chosen.count; done += most) {
         const int64_t count = min64(most, part->chosen.count - done);
         transform_tiles(part, (range){part->chosen.first + done, count});
@@ -242,7 +242,8 @@ static void repair_tile(const block *part, const repair *wanted, corner at)
                     bits &= lane_bits(vector_at(pixel + first) != 0);
                 for (; bits; bits &= bits - 1) {
                     const int64_t channel = first + __builtin_ctz(bits);
-                    add_value(wanted, wanted->of_input ? gradients : patch, y, x, channel, pixel[channel]);
+                    add_value(wanted, wanted->of_input ? gradients : patch, y, x, channel,
+                              pixel[channel]);
                 }
             }
         }
@@ -258,7 +259,8 @@ static void sum_directly(const block *part, repair *wanted)
     for (int64_t channel = 0; channel < channels; channel++) {
         any |= is_chosen(wanted, channel);
         if (is_chosen(wanted, channel))
-            fill_words(line_of(wanted, channel, 0), 0, FILTER_TAPS * round_up(wanted->other_channels, LANES));
+            fill_words(line_of(wanted, channel, 0), 0,
+                       FILTER_TAPS * round_up(wanted->other_channels, LANES));
     }
     corner at = corner_of(part->tiles, part->chosen.first);
     for (int64_t i = 0; any && i < part->chosen.count; i++, at = next_corner(part->tiles, at))
@@ -267,7 +269,8 @@ static void sum_directly(const block *part, repair *wanted)
         float *first = part->sums + channel * (wanted->of_input ? part->pitch : 1);
         for (int64_t tap = 0; is_chosen(wanted, channel) && tap < FILTER_TAPS; tap++)
             for (int64_t i = 0; i < wanted->other_channels; i++)
-                first[tap * part->plane + i * (wanted->of_input ? 1 : part->pitch)] = line_of(wanted, channel, tap)[i];
+                first[tap * part->plane + i * (wanted->of_input ? 1 : part->pitch)] =
+                    line_of(wanted, channel, tap)[i];
     }
 }
 
