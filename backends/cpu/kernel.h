@@ -44,6 +44,7 @@ typedef struct instruction {
     int other_words; /* Philox: how many OP_OTHER_WORD follow */
     int buffer;      /* in words from the start of the scratch */
     uint32_t bits;
+    bool slow;     /* a costly function, of a value that varies both ways */
     bool in_place; /* a load uses memory where it lies; a store's source writes it */
 } instruction;
 
@@ -157,6 +158,7 @@ typedef struct job {
     int fold_count;
     fold_plan folds[MOST_FOLDS];
 
+    int operands[2];
     int64_t depth, run;  /* a product's terms in a block, and in one run of additions */
     int64_t even_rows;   /* rows that the output formula can take as one axis */
     bool packs;          /* the right operand, a block at a time */
@@ -191,6 +193,8 @@ typedef struct workspace {
     value *values; /* one for each instruction */
     uint32_t *scratch;
     term_offsets *terms;
+    const void
+        *listed; /* names what `terms` holds, for the next unit that wants the same; or NULL */
     float *blocks;
     int64_t *wishes; /* addresses to prefetch */
     int64_t wish_count;

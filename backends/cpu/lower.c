@@ -157,13 +157,16 @@ static bool take_padding(graft_command *command, arrangement *wanted)
 /* A convolution that makes few channels runs its vectors along the picture, and so needs planes. */
 static bool wants_planes(const planner *work, const graft_command *command)
 {
-    const int64_t lanes = work->cpu->kernels->lanes;
-    const int64_t stride = command->window.stride[GRAFT_WINDOW_RANK - 1];
-    const graft_shape *made = &command->output.shape;
-    return (command->opcode == GRAFT_COMMAND_CONV_INPUT_GRADIENT ||
-            (command->opcode == GRAFT_COMMAND_CONV && stride == 1)) &&
-           command->window.groups == 1 && 2 * made->sizes[CHANNELS] <= lanes &&
-           made->sizes[ACROSS] / stride > 2 * made->sizes[CHANNELS];
+    const int32_t *strides = command->window.stride;
+    const int64_t stride = strides[GRAFT_WINDOW_RANK - 1];
+    const int64_t *made = command->output.shape.sizes;
+    if (command->window.groups > 1 || (command->opcode != GRAFT_COMMAND_CONV_INPUT_GRADIENT &&
+                                       (command->opcode != GRAFT_COMMAND_CONV || stride > 1)))
+        return false;
+    int64_t depth = graft_shape_count(&command->operands[RIGHT].shape) / made[CHANNELS];
+    for (int i = 0; command->opcode != GRAFT_COMMAND_CONV && i < GRAFT_WINDOW_RANK; i++)
+        depth /= strides[i];
+    return gains_by_turning(work->cpu, made[ACROSS] / stride, made[CHANNELS], depth);
 }
 
 static void arrange_pictures(planner work, graft_command *command)

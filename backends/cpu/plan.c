@@ -309,9 +309,10 @@ void plan_folds(const machine *cpu, nest_list *list, nest *loops)
     work->direct = in_memory && !loops->sum_is_inner;
     work->streams_terms = work->direct && loops->fold_count == 1 &&
                           plans[0].kind != TAKE_FIRST_MAX && loops->piece_length >= 64 &&
+                          loops->bytes >= UNCACHED_WORDS * sizeof(float) &&
                           loops->sizes[column_axis] >= 256;
     const int row_axis = shape_tiles(cpu, loops, work, column_axis, in_memory);
-    work->run = work->streams_terms ? 4 : work->columns > 256 && loops->piece_length > 16 ? 8 : 32;
+    work->run = work->streams_terms ? 2 : work->columns > 256 && loops->piece_length > 16 ? 8 : 32;
     cut_folds(work);
     nest *finish = split_folds(list, loops, work);
     compile_input(cpu, list->memory, loops, work, row_axis, column_axis);

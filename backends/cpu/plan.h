@@ -27,6 +27,8 @@ void plan_product(const machine *cpu, nest_list *list, nest *loops);
 /* Also adds a nest that transforms the filters, to `early`. */
 void plan_winograd(const machine *cpu, nest_list *list, nest_list *early, nest *loops,
                    const graft_command *command);
+/* Whether a product is faster with its vectors along this many of its rows. */
+bool gains_by_turning(const machine *cpu, int64_t rows, int64_t columns, int64_t depth);
 bool suits_winograd(const machine *cpu, const graft_command *command);
 
 /* Into about this many pieces, best of a multiple of `unit` terms. Returns the nest that finishes

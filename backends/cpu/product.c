@@ -5,11 +5,12 @@
 #include <stdlib.h>
 
 enum {
-    PRODUCT_PIECE = 1 << 9,
+    PRODUCT_PIECE = 1 << 8,
     SMALLEST_BLAS_PRODUCT = 1 << 18,
     LONGEST_RUN = 256,    /* of additions in a register */
     SUM_WORDS = 64 << 10, /* of a block that takes its terms in several turns */
     SHORTEST_BLOCK = 24,  /* in rows: four tiles, which share the cost of fetching a panel */
+    UNIT_CYCLES = 400,
     SHORTEST_PACKING_BLOCK = 64,
 };
 
@@ -31,17 +32,25 @@ static bool suits_blas(const nest *loops)
            is_plain_matrix(loops, RIGHT, row + 1, row + 2);
 }
 
+/* In cycles. Turned, each run of rows is a unit of its own, and its results are scattered. A tile
+ * of few sums waits for each addition. */
+bool gains_by_turning(const machine *cpu, int64_t rows, int64_t columns, int64_t depth)
+{
+    const int64_t lanes = cpu->kernels->lanes;
+    const int64_t now = rows * divide_up(columns, lanes) * (depth + 8) / 2;
+    const int64_t turned = max64(8, columns * divide_up(rows, lanes)) * depth / 2;
+    return 5 * (turned + rows * columns + UNIT_CYCLES) < 4 * now;
+}
+
 /* With few columns, most lanes would idle. Then the operands trade places, and the vectors run
  * along the last row axis: along the picture, for a convolution. */
 static void turn_if_narrow(const machine *cpu, nest *loops)
 {
     const int row = nest_last(loops, AXIS_ROW);
     const int column = row + 1;
-    const int64_t lanes = cpu->kernels->lanes;
     nest_access *operands = loops->accesses.items;
-    const int64_t now = loops->sizes[row] * divide_up(loops->sizes[column], lanes);
-    const int64_t turned = loops->sizes[column] * divide_up(loops->sizes[row], lanes);
-    if (operands[LEFT].strides[row] != 1 || 3 * turned > 2 * now)
+    if (operands[LEFT].strides[row] != 1 ||
+        !gains_by_turning(cpu, loops->sizes[row], loops->sizes[column], loops->piece_length))
         return;
     for (int axis = loops->first[AXIS_ROW]; axis < row; axis++)
         loops->roles[axis] = AXIS_BATCH;
@@ -62,7 +71,11 @@ static bool needs_packing(const job *work)
     const int column = loops->first[AXIS_COLUMN];
     if (strides[column] != 1 && loops->sizes[column] > 1)
         return true;
-    return work->depth * llabs(strides[loops->rank - 1]) > 2 * (int64_t)RIGHT_WORDS &&
+    int64_t least;
+    int64_t greatest;
+    access_span(loops, &loops->accesses.items[RIGHT], column, &least, &greatest);
+    return min64(work->depth * llabs(strides[loops->rank - 1]), greatest - least) >
+               2 * (int64_t)RIGHT_WORDS &&
            nest_count(loops, AXIS_ROW) > 6;
 }
 
@@ -149,7 +162,8 @@ void plan_product(const machine *cpu, nest_list *list, nest *loops)
     }
     turn_if_narrow(cpu, loops);
     job *work = ARENA_NEW(list->memory, job, 1);
-    *work = (job){JOB_PRODUCT, loops, .blas = suits_blas(loops) ? cpu->blas : NULL};
+    *work = (job){JOB_PRODUCT, loops, .operands = {LEFT, RIGHT},
+                  .blas = suits_blas(loops) ? cpu->blas : NULL};
     nest *finish = split_product(list, loops);
     work->run = even_part(loops->piece_length, LONGEST_RUN, WIDEST_VECTOR);
     work->depth = min64(loops->piece_length,

@@ -39,6 +39,17 @@ typedef struct thread_lists {
     int64_t wishes[MOST_WISHES + WIDEST_VECTOR];
 } thread_lists;
 
+/* Whether threads speed up a light program depends on how far apart their cores lie, which the
+ * system may change at any time. So now and then it runs a few times each way, and keeps to the
+ * faster. */
+enum { LIGHT_CYCLES = 1 << 19, TRIAL_REPEATS = 12, REPEATS_BETWEEN_TRIALS = 2048 };
+
+typedef struct pace {
+    bool on_trial, alone;
+    int repeats;
+    double shortest[2]; /* together, and alone */
+} pace;
+
 struct graft_backend_program {
     arena memory;
     graft_backend_device *device;
@@ -47,6 +58,7 @@ struct graft_backend_program {
     nest_list nests;
     wave *waves;
     char *heap;
+    pace speed;
     thread_state **threads;
     int64_t scratch_words, value_count, block_words, local_bytes; /* the most that any job needs */
 };
@@ -167,6 +179,20 @@ static bool grow_buffers(graft_backend_program *program)
     return true;
 }
 
+static double total_work(const wave *waves, int count)
+{
+    double work = 0;
+    for (const wave *next = waves; next < waves + count; next++) {
+        work += next->work;
+        for (int i = 0; i < next->scans.count; i++) {
+            const scan *loop = next->scans.items[i];
+            work +=
+                (double)loop->loops->steps * total_work(loop->waves, loop->loops->body->wave_count);
+        }
+    }
+    return work;
+}
+
 static bool build(void *context)
 {
     graft_backend_program *program = context;
@@ -174,6 +200,10 @@ static bool build(void *context)
     plan_commands(&program->device->cpu, nests, &program->memory, program->list);
     schedule_with_chains(&program->device->cpu, nests);
     program->waves = make_waves(program, nests);
+    const double work = total_work(program->waves, nests->wave_count);
+    program->speed.alone = program->device->cpu.threads == 1;
+    program->speed.on_trial =
+        !program->speed.alone && work > PARALLEL_CYCLES && work < LIGHT_CYCLES;
 
     uint64_t *offsets = ARENA_NEW(&program->memory, uint64_t, nests->array_bytes.count);
     uint64_t total;
@@ -279,7 +309,7 @@ static inline void run_task(void *user, int64_t index, int thread)
 static void run_wave(graft_backend_program *program, const wave *next, int64_t step)
 {
     running_wave running = {program, next->tasks.items, step};
-    if (next->tasks.count > 1 && next->work > PARALLEL_CYCLES && program->device->cpu.threads > 1)
+    if (next->tasks.count > 1 && next->work > PARALLEL_CYCLES && !program->speed.alone)
         pool_run(program->device->workers, next->tasks.count, run_task, &running);
     else
         for (int i = 0; i < next->tasks.count; i++)
@@ -292,6 +322,25 @@ static void run_wave(graft_backend_program *program, const wave *next, int64_t s
     }
 }
 
+static void run_once(graft_backend_program *program)
+{
+    pace *speed = &program->speed;
+    const bool timed = speed->on_trial && speed->repeats < 2 * TRIAL_REPEATS;
+    const double start = timed ? clock_seconds() : 0;
+    for (int i = 0; i < program->nests.wave_count; i++)
+        run_wave(program, &program->waves[i], 0);
+    if (timed) {
+        const double seconds = clock_seconds() - start;
+        double *shortest = &speed->shortest[speed->alone];
+        *shortest = speed->repeats % TRIAL_REPEATS && *shortest < seconds ? *shortest : seconds;
+        if (speed->repeats == TRIAL_REPEATS - 1)
+            speed->alone = !speed->alone;
+        if (speed->repeats == 2 * TRIAL_REPEATS - 1)
+            speed->alone = speed->shortest[true] < speed->shortest[false];
+    }
+    speed->repeats = (speed->repeats + 1) % REPEATS_BETWEEN_TRIALS;
+}
+
 static void bind(graft_backend_program *program, graft_backend_storage *const *bindings)
 {
     const graft_backend_device *device = program->device;
@@ -301,6 +350,7 @@ static void bind(graft_backend_program *program, graft_backend_storage *const *b
             own->space.arrays[i] = bindings[i];
         thread_lists *lists = (thread_lists *)(device->buffers + thread * device->buffer_bytes);
         own->space.terms = &lists->terms;
+        own->space.listed = NULL;
         own->space.wishes = lists->wishes;
         own->space.blocks = (float *)(lists + 1);
         own->locals = (char *)own->space.blocks + blocks_bytes(program);
@@ -314,8 +364,7 @@ graft_status cpu_run(graft_backend_device *device, graft_backend_program *progra
     bind(program, bindings);
     uint64_t mode = flush_subnormals();
     for (; count; count--)
-        for (int i = 0; i < program->nests.wave_count; i++)
-            run_wave(program, &program->waves[i], 0);
+        run_once(program);
     restore_float_mode(mode);
     *token = 0;
     return GRAFT_OK;

@@ -52,6 +52,7 @@ static int add_term(assembler *work, const graft_term *term)
         next.inputs[i] = work->out.places[term->inputs[i]];
         next.spread |= work->out.code.items[next.inputs[i]].spread;
     }
+    next.slow = term->op >= GRAFT_OP_EXP && term->op <= GRAFT_OP_ATAN && next.spread == SPREAD_ALL;
     /* A cast between kinds of words changes no bit. */
     if (term->op == GRAFT_OP_CAST && !next.compute)
         return next.inputs[0];

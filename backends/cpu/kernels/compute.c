@@ -58,12 +58,12 @@ INLINE uint32_t picked(bool first, uint32_t a, uint32_t b)
 
 INLINE float larger(float a, float b)
 {
-    return (a > b) | isnan(a) ? a : b;
+    return bits_float(picked((a > b) | (a != a), float_bits(a), float_bits(b)));
 }
 
 INLINE float smaller(float a, float b)
 {
-    return (a < b) | isnan(a) ? a : b;
+    return bits_float(picked((a < b) | (a != a), float_bits(a), float_bits(b)));
 }
 
 enum { F = 1 << GRAFT_FLOAT32, I = 1 << GRAFT_INT32, U = 1 << GRAFT_UINT32, Y = 1 << GRAFT_UINT8 };
@@ -92,7 +92,7 @@ enum { FIRST = 1, SECOND = 2, EITHER = 3, THIRD = 4, FOURTH = 8 };
     ROW(GRAFT_OP_SIN, F, F, FLOATS, sin, 1, sine(FLOAT(a)))                                        \
     ROW(GRAFT_OP_COS, F, F, FLOATS, cos, 1, turned_sine(FLOAT(a), 1))                              \
     ROW(GRAFT_OP_ATAN, F, F, FLOATS, atan, 1, arc_tangent(FLOAT(a)))                               \
-    ROW(GRAFT_OP_FLOOR, F, F, FLOATS, floor, 1, round_down(FLOAT(a)))                              \
+    ROW(GRAFT_OP_FLOOR, F, F, FLOATS, floor, 1, floorf(FLOAT(a)))                                  \
     ROW(GRAFT_OP_ADD, ANY, ANY, WORDS, add_words, 2, a[i] + b[i])                                  \
     ROW(GRAFT_OP_SUBTRACT, ANY, ANY, WORDS, subtract_words, 2, a[i] - b[i])                        \
     ROW(GRAFT_OP_MULTIPLY, ANY, ANY, WORDS, multiply_words, 2, a[i] * b[i])                        \

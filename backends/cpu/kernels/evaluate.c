@@ -234,6 +234,17 @@ INLINE value in_memory(const job *work, const routine *code, const workspace *sp
                    access->strides[code->row_axis], LANES};
 }
 
+/* Short rows leave lanes idle, so a slow function first moves its input's rows close together. */
+static void compute_densely(const instruction *next, const value *input, value *out, const tile *at)
+{
+    for (int64_t row = 0; row < at->rows; row++)
+        for (int64_t i = 0; i < at->columns; i += LANES)
+            *(words *)(out->at + row * at->columns + i) =
+                *(const words *)(input->at + row * input->row_step + i);
+    next->compute(out, &(int){0}, out, 1, divide_up(at->rows * at->columns, LANES));
+    out->row_step = at->columns;
+}
+
 void evaluate(const job *work, const routine *code, workspace *space, const tile *at)
 {
     const bool whole = at->columns == at->pitch && !work->bypasses_cache;
@@ -250,7 +261,9 @@ void evaluate(const job *work, const routine *code, workspace *space, const tile
         const int64_t rows = rows_of(next, at);
         const int64_t vectors = wide ? at->pitch / LANES : 1;
         *out = (value){space->scratch + next->buffer, row_steps[next->spread], wide ? LANES : 0};
-        if (next->compute) {
+        if (next->slow && 4 * at->columns <= 3 * at->pitch) {
+            compute_densely(next, &values[next->inputs[0]], out, at);
+        } else if (next->compute) {
             if (next->access && whole)
                 *out = in_memory(work, code, space, at, next->access);
             next->compute(values, next->inputs, out, rows, vectors);

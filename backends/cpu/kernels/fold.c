@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { ROWS_AHEAD = 2 };
+enum { ROWS_AHEAD = 2, STREAM_AHEAD = 1024 };
 
 typedef struct partial {
     floats value, position; /* the position holds ints */
@@ -91,6 +91,9 @@ INLINE void sweep_vectors(intake kind, const sweep *in, const uint32_t *a, const
     }
     for (const int64_t *term = in->terms; term < in->terms + in->count; term += in->spacing) {
         const int64_t other = term[OFFSETS_PITCH];
+        if (adds_up(kind) && in->spacing > 1)
+            for (int64_t i = 0; i < vectors * LANES; i += WIDEST_VECTOR)
+                __builtin_prefetch(a + *term + STREAM_AHEAD + i);
         UNROLLED for (int64_t i = 0; i < vectors; i++) sums[i] = take(
             kind, sums[i], *(const floats *)(a + *term + i * in->a.column_step),
             kind == TAKE_FIRST_MAX ? (floats)((ints){0} + (int32_t)(in->first_position + other))
@@ -224,8 +227,7 @@ static void sum_from_memory(const job *work, workspace *space, const tile *out, 
                     .tally = tally_of(space, index)};
         for (int64_t listed = 0; listed < terms.count; listed += DEEPEST) {
             const range part = {terms.first + listed, min64(DEEPEST, terms.count - listed)};
-            for (int i = 0; i < 2; i++)
-                list_offsets(loops, plan->sources[i], AXIS_SUM, part, (*space->terms)[i]);
+            list_terms(loops, plan->sources, part, space);
             const int64_t sweeps = divide_up(part.count, work->run);
             in.spacing = work->streams_terms ? sweeps : 1;
             for (int64_t turn = 0; turn < sweeps; turn++) {
@@ -263,6 +265,7 @@ static void sum_tile(const job *work, workspace *space, const tile *at, bool fir
                 in.rows = 1;
             }
             in.terms = (*space->terms)[0];
+            space->listed = NULL;
             count_up((*space->terms)[0], 0, in.a.row_step, in.count);
             count_up((*space->terms)[1], 0, in.b.row_step, in.count);
         }

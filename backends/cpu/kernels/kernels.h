@@ -9,6 +9,7 @@
 #define join_operations FOR_ISA(join_operations)
 #define random_words FOR_ISA(random_words)
 #define list_offsets FOR_ISA(list_offsets)
+#define list_terms FOR_ISA(list_terms)
 #define pack_right FOR_ISA(pack_right)
 #define transpose FOR_ISA(transpose)
 #define multiply_strip FOR_ISA(multiply_strip)
@@ -84,6 +85,9 @@ INLINE float *floats_at(const job *work, const workspace *space, int slot, const
 
 /* How far some iterations of a role move an access. */
 void list_offsets(const nest *loops, int slot, axis_role role, range wanted, int64_t *out);
+
+/* Fills space->terms for two accesses. `slots` also names the list. */
+void list_terms(const nest *loops, const int *slots, range wanted, workspace *space);
 
 /* Lists 0, step, 2 * step and so on after `first`, in whole vectors. */
 INLINE void count_up(int64_t *out, int64_t first, int64_t step, int64_t count)

@@ -103,8 +103,7 @@ static void multiply_block(const job *work, workspace *space, block *part)
     for (int64_t done = 0; done < part->depth.count; done += work->depth) {
         const range terms = {part->depth.first + done,
                              min64(work->depth, part->depth.count - done)};
-        list_offsets(loops, LEFT, AXIS_SUM, terms, (*space->terms)[LEFT]);
-        list_offsets(loops, RIGHT, AXIS_SUM, terms, (*space->terms)[RIGHT]);
+        list_terms(loops, work->operands, terms, space);
         strip at = {floats_at(work, space, LEFT, part->point),
                     floats_at(work, space, RIGHT, part->point),
                     .terms = (*space->terms)[LEFT],
@@ -113,6 +112,7 @@ static void multiply_block(const job *work, workspace *space, block *part)
                     .run = work->run,
                     .panel_step = PANEL_COLUMNS,
                     .adds = done > 0};
+        space->listed = work->packs ? NULL : space->listed;
         if (work->packs)
             pack_right(&at, (*space->terms)[RIGHT],
                        loops->accesses.items[RIGHT].strides[work->output.column_axis],

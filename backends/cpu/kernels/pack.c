@@ -26,6 +26,14 @@ void list_offsets(const nest *loops, int slot, axis_role role, range wanted, int
     }
 }
 
+void list_terms(const nest *loops, const int *slots, range wanted, workspace *space)
+{
+    const bool from_start = !wanted.first;
+    for (int i = 0; i < 2 && !(from_start && space->listed == slots); i++)
+        list_offsets(loops, slots[i], AXIS_SUM, wanted, (*space->terms)[i]);
+    space->listed = from_start ? slots : NULL;
+}
+
 /* Dealing a square's elements into evens and odds, log2(LANES) times, transposes it. */
 void transpose(const float *from, int64_t stride, int64_t lines, int64_t length, float *to,
                int64_t pitch, int64_t width)

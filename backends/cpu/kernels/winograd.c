@@ -76,6 +76,7 @@ void winograd_filters_unit(const job *work, workspace *space, int64_t unit)
     const range group = part_of(unit, CHANNEL_GROUP, tiles->in.channels);
     const int64_t plane = tiles->in.channels * PANEL_COLUMNS;
     int64_t *offsets = (*space->terms)[RIGHT];
+    space->listed = NULL;
     for (int64_t tap = 0; tap < FILTER_TAPS; tap++)
         count_up(offsets + tap * group.count,
                  tap_offset(tiles, tap) + group.first * tiles->channel_stride,
@@ -370,6 +371,7 @@ void winograd_unit(const job *work, workspace *space, int64_t unit)
     run.zeros = run.outputs + TILE_PIXELS * run.count * PANEL_COLUMNS;
     run.panel = run.zeros + run.pitch;
     fill_words(run.zeros, 0, run.pitch);
+    space->listed = NULL;
     transform_inputs(&run);
     for (int64_t done = 0; done < columns.count; done += PANEL_COLUMNS)
         convolve_panel(&run,

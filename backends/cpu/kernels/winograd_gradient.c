@@ -104,6 +104,7 @@ static void transform_tiles(block *part, range chosen)
 static void sum_planes(block *part, workspace *space)
 {
     term_offsets *terms = space->terms;
+    space->listed = NULL;
     int64_t row_offsets[GRADIENT_BLOCK];
     count_up(row_offsets, 0, 1, part->in.channels.count);
     count_up((*terms)[LEFT], 0, part->in.pitch, GRADIENT_TILES);
