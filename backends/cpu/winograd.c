@@ -78,10 +78,15 @@ bool suits_winograd(const machine *cpu, const graft_command *command)
            count * command->operands[LEFT].shape.sizes[0] >= FEWEST_TILES;
 }
 
+static bool stays_in_cache(const winograd *tiles)
+{
+    return PLANES * tiles->in.channels * tiles->out.channels <= RIGHT_WORDS;
+}
+
 /* Filters that do not stay in L2 need more tiles at a time, to hide their way from memory. */
 static int64_t tiles_at_a_time(const winograd *tiles)
 {
-    return PLANES * tiles->in.channels * tiles->out.channels <= RIGHT_WORDS ? 24 : 48;
+    return stays_in_cache(tiles) ? 24 : 48;
 }
 
 void cut_winograd(const machine *cpu, job *work, int threads)
@@ -154,9 +159,11 @@ static nest *plan_gradient(nest_list *list, nest *loops, job *work, winograd *ti
         pieces > 1 ? nest_split(list, loops, divide_up(loops->piece_length, pieces)) : NULL;
     tiles->piece_tiles = divide_up(count, loops->sizes[0]);
     work->units *= loops->sizes[0];
+    work->depth = GRADIENT_TILES / (stays_in_cache(tiles) ? 2 : 1);
     work->block_words = PLANES * (spread_out(GRADIENT_TILES * spread_out(work->rows)) +
                                   spread_out(GRADIENT_TILES * spread_out(work->columns)) +
                                   spread_out(work->rows * work->columns)) +
+                        tiles->piece_tiles * divide_up(work->rows + work->columns + 3, 4) +
                         GRADIENT_BLOCK;
     return finish;
 }
@@ -187,6 +194,7 @@ void plan_winograd(const machine *cpu, nest_list *list, nest_list *early, nest *
     *tiles = tiles_of(command);
     job *work = ARENA_NEW(list->memory, job, 1);
     *work = (job){JOB_WINOGRAD, loops, .tiles = tiles, .run = run_for(tiles->in.channels)};
+    work->prefetches = !stays_in_cache(tiles);
     for (int i = LEFT; i <= RIGHT; i++)
         loops->accesses.items[i].offset = command->operands[i].offset;
     nest *finish = NULL;

@@ -208,9 +208,12 @@ static void transform_inputs(batch *run)
         find_patch(tiles, run->pictures, run->corners[index], run->zeros, pixels);
         run->uneven[index] = !patch_is_even(run, pixels, run->corners[index]);
         run->even_count += !run->uneven[index];
-        for (int64_t channel = 0; channel < tiles->in.channels; channel += LANES)
+        for (int64_t channel = 0; channel < tiles->in.channels; channel += LANES) {
+            prefetch_below(&tiles->in, pixels + PATCH_WIDTH + 1, PATCH_WIDTH,
+                           channel + tiles->in.row_stride);
             transform_patch(pixels, channel, run->inputs + index * run->pitch + channel,
                             run->input_plane);
+        }
     }
 }
 
@@ -229,10 +232,12 @@ static void multiply_planes(const batch *run, range columns)
         channels,          run->work->run,
         .sums = run->sums, .pitch = PANEL_COLUMNS};
     for (int plane = 0; plane < PLANES; plane++) {
-        wish_for(run->space, at.right + plane_words, plane_words, 1, 0, WISH_READ);
-        wish_for(run->space, plane + 1 < PLANES ? at.left + run->input_plane : run->inputs,
-                 run->input_plane, 1, 0, WISH_READ);
-        wish_for(run->space, at.sums + run->sum_plane, run->sum_plane, 1, 0, WISH_READ);
+        if (run->work->prefetches) {
+            wish_for(run->space, at.right + plane_words, plane_words, 1, 0, WISH_READ);
+            wish_for(run->space, plane + 1 < PLANES ? at.left + run->input_plane : run->inputs,
+                     run->input_plane, 1, 0, WISH_READ);
+            wish_for(run->space, at.sums + run->sum_plane, run->sum_plane, 1, 0, WISH_READ);
+        }
         multiply_strip(&at, run->space);
         at.left += run->input_plane;
         at.right += plane_words;

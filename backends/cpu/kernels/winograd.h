@@ -78,6 +78,16 @@ INLINE void spread_inputs(const floats *d, float *out, int64_t plane)
     }
 }
 
+/* Asks for the 2 x 4 pixels that lie a tile below these. */
+INLINE void prefetch_below(const picture *shape, const float *const *pixels, int64_t width,
+                           int64_t channel)
+{
+    EACH (i, TILE_PIXELS)
+        __builtin_prefetch(pixels[i / TILE_WIDTH * width + i % TILE_WIDTH] + channel +
+                               TILE_HEIGHT * shape->row_stride,
+                           0, 2);
+}
+
 /* One vector of channels of a patch goes to the 24 planes. */
 INLINE void transform_patch(const float *const *pixels, int64_t channel, float *out, int64_t plane)
 {

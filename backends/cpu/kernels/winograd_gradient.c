@@ -19,6 +19,7 @@ typedef struct side {
     range channels;
     float *planes; /* [plane][tile][channel] */
     int64_t pitch, plane;
+    uint32_t *present; /* for each tile and vector, the lanes that are not all zero; its end */
     floats sizes[GRADIENT_BLOCK / LANES], squares[GRADIENT_BLOCK / LANES];
 } side;
 
@@ -40,6 +41,7 @@ INLINE void measure(side *operand, const float *const *pixels, const int64_t cou
         sizes[i % 2] += magnitudes(next);
         squares[i % 2] += next * next;
     }
+    *operand->present++ = lane_bits(sizes[0] + sizes[1] != 0);
     operand->sizes[channel / LANES] += sizes[0] + sizes[1];
     operand->squares[channel / LANES] += squares[0] + squares[1];
 }
@@ -89,11 +91,14 @@ static void transform_tiles(block *part, range chosen)
         const float *pixels[PLANES];
         find_patch(tiles, in->start, at, part->zeros, pixels);
         for (int64_t channel = 0; channel < in->channels.count; channel += LANES) {
+            prefetch_below(&tiles->in, pixels + PATCH_WIDTH + 1, PATCH_WIDTH,
+                           channel + tiles->in.row_stride);
             measure(in, pixels, PLANES, channel);
             transform_patch(pixels, channel, in->planes + index * in->pitch + channel, in->plane);
         }
         find_gradients(part, at, part->zeros, pixels);
         for (int64_t channel = 0; channel < out->channels.count; channel += LANES) {
+            prefetch_below(&tiles->out, pixels, TILE_WIDTH, channel);
             measure(out, pixels, TILE_PIXELS, channel);
             transform_gradient(pixels, channel, out->planes + index * out->pitch + channel,
                                out->plane);
@@ -101,7 +106,7 @@ static void transform_tiles(block *part, range chosen)
     }
 }
 
-static void sum_planes(block *part, workspace *space)
+static void sum_planes(const job *work, block *part, workspace *space)
 {
     term_offsets *terms = space->terms;
     space->listed = NULL;
@@ -110,7 +115,7 @@ static void sum_planes(block *part, workspace *space)
     count_up((*terms)[LEFT], 0, part->in.pitch, GRADIENT_TILES);
     count_up((*terms)[RIGHT], 0, part->out.pitch, GRADIENT_TILES);
     const int64_t most =
-        divide_up(part->chosen.count, max64(2, divide_up(part->chosen.count, GRADIENT_TILES)));
+        divide_up(part->chosen.count, max64(2, divide_up(part->chosen.count, work->depth)));
     for (int64_t done = 0; done < part->chosen.count; done += most) {
         const int64_t count = min64(most, part->chosen.count - done);
         transform_tiles(part, (range){part->chosen.first + done, count});
@@ -127,9 +132,11 @@ static void sum_planes(block *part, workspace *space)
                     part->pitch,
                     done > 0};
         for (int plane = 0; plane < PLANES; plane++) {
-            wish_for(space, at.left + part->in.plane, part->in.plane, 1, 0, WISH_READ);
-            wish_for(space, at.right + part->out.plane, part->out.plane, 1, 0, WISH_READ);
-            wish_for(space, at.sums + part->plane, part->plane, 1, 0, WISH_READ);
+            if (work->prefetches) {
+                wish_for(space, at.left + part->in.plane, part->in.plane, 1, 0, WISH_READ);
+                wish_for(space, at.right + part->out.plane, part->out.plane, 1, 0, WISH_READ);
+                wish_for(space, at.sums + part->plane, part->plane, 1, 0, WISH_READ);
+            }
             multiply_strip(&at, space);
             at.left += part->in.plane;
             at.right += part->out.plane;
@@ -211,42 +218,56 @@ INLINE bool is_chosen(const repair *wanted, int64_t channel)
 }
 
 /* Adds what one value at (y, x), of the patch or else of the tile, gives to each tap. */
-INLINE void add_value(const repair *wanted, const float *const *others, int64_t y, int64_t x,
-                      int64_t channel, float factor)
+INLINE void add_value(const repair *wanted, const bool of_input, const float *const *others,
+                      int64_t y, int64_t x, int64_t channel, float factor)
 {
     EACH (tap, FILTER_TAPS) {
-        const int64_t down = wanted->of_input ? y - tap / TAPS : y + tap / TAPS;
-        const int64_t across = wanted->of_input ? x - tap % TAPS : x + tap % TAPS;
-        if (wanted->of_input && ((uint64_t)down >= TILE_HEIGHT || (uint64_t)across >= TILE_WIDTH))
+        const int64_t down = of_input ? y - tap / TAPS : y + tap / TAPS;
+        const int64_t across = of_input ? x - tap % TAPS : x + tap % TAPS;
+        if (of_input && ((uint64_t)down >= TILE_HEIGHT || (uint64_t)across >= TILE_WIDTH))
             continue;
-        const float *other = others[down * (wanted->of_input ? TILE_WIDTH : PATCH_WIDTH) + across];
+        const float *other = others[down * (of_input ? TILE_WIDTH : PATCH_WIDTH) + across];
         if (other)
             add_scaled(line_of(wanted, channel, tap), factor, other, wanted->other_channels);
     }
 }
 
-static void repair_tile(const block *part, const repair *wanted, corner at)
+static void repair_lanes(const block *part, const repair *wanted, corner at, int64_t first,
+                         uint32_t lanes)
 {
     const float *patch[PLANES];
     const float *gradients[TILE_PIXELS];
     find_patch(part->tiles, part->in.start, at, NULL, patch);
     find_gradients(part, at, NULL, gradients);
     const float *const *own = wanted->of_input ? patch : gradients;
-    const int64_t width = wanted->of_input ? PATCH_WIDTH : TILE_WIDTH;
-    const int64_t channels = (wanted->of_input ? &part->in : &part->out)->channels.count;
-    for (int64_t y = 0; y < (wanted->of_input ? PATCH_HEIGHT : TILE_HEIGHT); y++) {
-        for (int64_t x = 0; x < width; x++) {
-            const float *pixel = own[y * width + x];
-            for (int64_t first = 0; pixel && first < channels; first += LANES) {
-                uint32_t bits = wanted->chosen[first / LANES];
-                if (wanted->skips_zeros)
-                    bits &= lane_bits(vector_at(pixel + first) != 0);
-                for (; bits; bits &= bits - 1) {
-                    const int64_t channel = first + __builtin_ctz(bits);
-                    add_value(wanted, wanted->of_input ? gradients : patch, y, x, channel,
-                              pixel[channel]);
-                }
-            }
+    for (int i = 0; i < (wanted->of_input ? PLANES : TILE_PIXELS); i++) {
+        uint32_t bits = own[i] ? lanes : 0;
+        if (bits && wanted->skips_zeros)
+            bits &= lane_bits(vector_at(own[i] + first) != 0);
+        for (; bits; bits &= bits - 1) {
+            const int64_t channel = first + __builtin_ctz(bits);
+            if (wanted->of_input)
+                add_value(wanted, true, gradients, i / PATCH_WIDTH, i % PATCH_WIDTH, channel,
+                          own[i][channel]);
+            else
+                add_value(wanted, false, patch, i / TILE_WIDTH, i % TILE_WIDTH, channel,
+                          own[i][channel]);
+        }
+    }
+}
+
+static void repair_tiles(const block *part, const repair *wanted, const side *operand)
+{
+    const int64_t vectors = divide_up(operand->channels.count, LANES);
+    const uint32_t *present = operand->present - part->chosen.count * vectors;
+    corner at = corner_of(part->tiles, part->chosen.first);
+    for (int64_t index = 0; index < part->chosen.count;
+         index++, at = next_corner(part->tiles, at)) {
+        for (int64_t i = 0; i < vectors; i++, present++) {
+            const uint32_t lanes =
+                wanted->chosen[i] & (wanted->skips_zeros ? *present : UINT32_MAX);
+            if (lanes)
+                repair_lanes(part, wanted, at, i * LANES, lanes);
         }
     }
 }
@@ -263,9 +284,8 @@ static void sum_directly(const block *part, repair *wanted)
             fill_words(line_of(wanted, channel, 0), 0,
                        FILTER_TAPS * round_up(wanted->other_channels, LANES));
     }
-    corner at = corner_of(part->tiles, part->chosen.first);
-    for (int64_t i = 0; any && i < part->chosen.count; i++, at = next_corner(part->tiles, at))
-        repair_tile(part, wanted, at);
+    if (any)
+        repair_tiles(part, wanted, wanted->of_input ? &part->in : &part->out);
     for (int64_t channel = 0; channel < channels; channel++) {
         float *first = part->sums + channel * (wanted->of_input ? part->pitch : 1);
         for (int64_t tap = 0; is_chosen(wanted, channel) && tap < FILTER_TAPS; tap++)
@@ -277,32 +297,52 @@ static void sum_directly(const block *part, repair *wanted)
 
 /* How many equal values would have the channel's sum and sum of squares. A channel of zeros makes
  * no error, and counts as full. */
-static float count_values(const side *operand, int64_t channel, float full)
+static float count_values(const side *operand, int64_t channel)
 {
     const float size = operand->sizes[channel / LANES][channel % LANES];
     const float squares = operand->squares[channel / LANES][channel % LANES];
-    return size == 0 ? full : isnormal(squares) ? size / squares * size : 0;
+    return size == 0 ? INFINITY : isnormal(squares) ? size / squares * size : 0;
+}
+
+/* Chooses the gradient's channels with fewer than `least` values, and the input's that are too
+ * sparse to meet the others often. Returns the work of summing them. */
+static float choose_repairs(const block *part, float least, repair *inputs, repair *gradients)
+{
+    const float seen = (float)(PLANES * part->chosen.count);
+    float fewest = seen;
+    float work = 0;
+    for (int64_t channel = 0; channel < part->out.channels.count; channel++) {
+        const float count = count_values(&part->out, channel);
+        gradients->chosen[channel / LANES] |= (uint32_t)(count < least) << channel % LANES;
+        work += count < least ? count * (float)part->in.channels.count : 0;
+        fewest = count >= least && count < fewest ? count : fewest;
+    }
+    for (int64_t channel = 0; channel < part->in.channels.count; channel++) {
+        const float count = count_values(&part->in, channel);
+        const bool sparse = count / seen * fewest < FEWEST_TERMS;
+        inputs->chosen[channel / LANES] |= (uint32_t)sparse << channel % LANES;
+        work += sparse ? count * TILE_PIXELS / (float)PLANES * (float)part->out.channels.count : 0;
+    }
+    return work;
 }
 
 static void repair_taps(const block *part, verdict found)
 {
     repair inputs = {true, found != NOT_FINITE};
     repair gradients = {false, true};
-    const float seen = (float)(PLANES * part->chosen.count);
-    float density = 0;
-    for (int64_t channel = 0; channel < part->in.channels.count; channel++)
-        density += count_values(&part->in, channel, seen) / seen / (float)part->in.channels.count;
-    float fewest = seen;
-    for (int64_t channel = 0; found == EVEN && channel < part->out.channels.count; channel++) {
-        const float count = count_values(&part->out, channel, seen);
-        if (count * density < 2 * FEWEST_TERMS)
-            gradients.chosen[channel / LANES] |= 1u << channel % LANES;
-        else if (count < fewest)
-            fewest = count;
+    for (int64_t channel = 0; found != EVEN && channel < part->in.channels.count; channel++)
+        inputs.chosen[channel / LANES] |= 1u << channel % LANES;
+    float best = found == EVEN ? INFINITY : 0;
+    for (int64_t least = FEWEST_TERMS; best > 0 && least < TILE_PIXELS * part->chosen.count;
+         least *= 2) {
+        repair tried[] = {{true, true}, {false, true}};
+        const float work = choose_repairs(part, (float)least, &tried[0], &tried[1]);
+        if (work < best) {
+            best = work;
+            inputs = tried[0];
+            gradients = tried[1];
+        }
     }
-    for (int64_t channel = 0; channel < part->in.channels.count; channel++)
-        if (found != EVEN || count_values(&part->in, channel, seen) / seen * fewest < FEWEST_TERMS)
-            inputs.chosen[channel / LANES] |= 1u << channel % LANES;
     sum_directly(part, &gradients);
     sum_directly(part, &inputs);
 }
@@ -332,9 +372,11 @@ void winograd_gradient_unit(const job *work, workspace *space, int64_t unit)
     part.pitch = round_up(part.out.channels.count, LANES);
     part.plane = spread_out(part.in.channels.count * part.pitch);
     part.zeros = part.sums + PLANES * part.plane;
+    part.in.present = (uint32_t *)part.zeros + GRADIENT_BLOCK;
+    part.out.present = part.in.present + part.chosen.count * divide_up(work->rows, LANES);
     fill_words(part.zeros, 0, GRADIENT_BLOCK);
 
-    sum_planes(&part, space);
+    sum_planes(work, &part, space);
     repair_taps(&part, find_taps(&part));
     for (int64_t tap = 0; tap < FILTER_TAPS; tap++)
         finish_rows(
