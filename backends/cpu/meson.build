@@ -11,6 +11,8 @@ kernel_arguments = ['-ffp-contract=fast', '-fno-math-errno', '-fno-trapping-math
 # scalar stores before it. And short vector copies must not become calls to memcpy.
 kernel_arguments += cc.get_supported_arguments('-fvect-cost-model=very-cheap',
   '-fno-tree-slp-vectorize', '-fno-tree-loop-distribute-patterns')
+# gcc fuses multiplications and additions only with this, and sums would round differently at -O1.
+kernel_arguments += cc.get_supported_arguments('-fexpensive-optimizations')
 kernels = []
 foreach name, arguments : instruction_sets
   kernels += static_library('kernels-' + name,
