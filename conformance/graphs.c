@@ -41,6 +41,19 @@ static void convolutional(trial *test, const int *settings)
                      (graft_node *[]){x, filters, bias});
 }
 
+/* settings: the channels in and out, the pictures' side, and the convolution's stride. */
+static void pooled(trial *test, const int *settings)
+{
+    const graft_shape shape = GRAFT_SHAPE(5, settings[0], settings[2], settings[2] + 1);
+    const graft_shape taps = GRAFT_SHAPE(settings[1], settings[0], 3, 3);
+    /* Small whole numbers make the sums exact, and tie often. */
+    graft_node *x = graft_floor(graft_scale(uniform(test, shape, GRAFT_CHANNELS_LAST), 2));
+    graft_node *filters = graft_floor(graft_scale(uniform(test, taps, GRAFT_OUTPUTS_LAST), 2));
+    graft_node *y = graft_conv(graft_transpose(x, 2, settings[3] > 1 ? 3 : 2), filters,
+                               &(graft_window_params){.stride = {settings[3], 1}, .pad = {1, 1}});
+    expect_gradients(test, graft_max_pool(y, &(graft_window_params){.size = {2, 2}}), 1, &filters);
+}
+
 static void rearranging(trial *test, const int *settings)
 {
     graft_node *x = uniform(test, GRAFT_SHAPE(6, 10), GRAFT_ROW_MAJOR);
@@ -201,6 +214,8 @@ const conform_case graph_cases[] = {
     {"gradients/joining", joining},
     {"fusion/perceptron", perceptron, {7, 13, 20, 5}, run_fused_and_unfused},
     {"fusion/convolutional", convolutional, {0}, run_fused_and_unfused},
+    {"fusion/pooled", pooled, {8, 16, 8, 1}},
+    {"fusion/pooled-odd", pooled, {1, 7, 13, 2}},
     {"fusion/random", random_graph, {8}, run_fused_and_unfused},
     RANDOM("1"),
     RANDOM("2"),

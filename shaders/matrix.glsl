@@ -30,8 +30,7 @@ shared uvec2 halves[$quads];
 #define UNPACK_HALVES(pairs) vec4(unpackHalf2x16((pairs).x ^ UNKNOWN_ZERO), unpackHalf2x16((pairs).y ^ UNKNOWN_ZERO))
 #define PACK_BFLOATS(four) uvec2(packUint2x16(bfloat16BitsToUintEXT(bf16vec2((four).xy))), packUint2x16(bfloat16BitsToUintEXT(bf16vec2((four).zw))))
 
-/* A line's largest magnitude comes negated if the line also holds a value under 2^-28 of it, and as
- * minus infinity if one is under 2^-44. Lines like that mostly have results that are as small. */
+/* A line's largest magnitude comes negated if the line also holds a value under 2^-28 of it. */
 #define RISK_NONE 0u
 #define RISK_SOME 1u
 #define RISK_HOPELESS 2u
@@ -44,9 +43,10 @@ uint risk_of(float largest)
 }
 
 /* From float16's smallest normal number up, a value splits into 22 good bits. */
-uint loses_bits(float scaled)
+uint count_losses(vec4 values, vec4 scales)
 {
-    return scaled != 0.0f && abs(scaled) < 1.0f / 16384.0f ? 1u : 0u;
+    const uvec4 lost = uvec4(notEqual(values, vec4(0.0f))) & uvec4(lessThan(abs(values * scales), vec4(1.0f / 16384.0f)));
+    return lost.x + lost.y + lost.z + lost.w;
 }
 
 int half_shift(float largest)

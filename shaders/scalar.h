@@ -51,6 +51,12 @@ FUNCTION bool displaces(float candidate, int position, float best, int best_posi
     return rank_of(candidate) > rank_of(best) - bonus;
 }
 
+/* The same for a candidate that comes after the best. */
+FUNCTION bool beats(float candidate, float best)
+{
+    return (candidate > best || is_nan(candidate)) && !is_nan(best);
+}
+
 FUNCTION float clamp_float(float x, float lowest, float highest)
 {
     float raised = x > lowest ? x : lowest;

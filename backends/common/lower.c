@@ -1,6 +1,8 @@
 /* Commands to nests. */
 #include "common/nest.h"
 
+#include "base/shape.h"
+
 #include <math.h>
 
 /* A loop moves along one axis of each tensor, `by` elements an iteration. */
@@ -16,8 +18,7 @@ enum { OUTPUT = RIGHT + 1, TENSORS, SPACE = 2 /* the first spatial axis */ };
 typedef struct lowering {
     nest_list *list;
     const graft_command *command;
-    void (*choose)(void *user, nest_list *out, nest *loops);
-    void *user;
+    nest_taker taker;
 
     nest loops;
     move moves[TENSORS][NEST_RANK];
@@ -88,12 +89,12 @@ static void guard_left(lowering *work)
 
 static void hand_over(lowering *work)
 {
-    work->choose(work->user, work->list,
-                 arena_copy(work->list->memory, &work->loops, sizeof work->loops));
+    work->taker.choose(work->taker.user, work->list,
+                       arena_copy(work->list->memory, &work->loops, sizeof work->loops));
 }
 
 /* `left` says which operand takes the left side. */
-static void finish_product(lowering *work, int left)
+static void make_product(lowering *work, int left, const graft_expression *output)
 {
     work->loops.product = true;
     work->loops.flops = 2;
@@ -103,7 +104,12 @@ static void finish_product(lowering *work, int left)
     add_access(work, RIGHT, &work->command->operands[1 - left]);
     if (work->command->opcode != GRAFT_COMMAND_MATMUL)
         guard_left(work);
-    add_formula(work, OUTPUT, &work->command->output, &work->loops.output);
+    add_formula(work, OUTPUT, output, &work->loops.output);
+}
+
+static void finish_product(lowering *work, int left)
+{
+    make_product(work, left, &work->command->output);
     nest_tidy(&work->loops);
     hand_over(work);
 }
@@ -189,10 +195,9 @@ static void add_window_loops(lowering *work, const graft_shape *positions, bool 
     }
 }
 
-static void lower_conv(lowering *work)
+static void add_conv_loops(lowering *work, const graft_shape *outputs)
 {
     const graft_command *command = work->command;
-    const graft_shape *outputs = &command->output.shape;
     int64_t in = command->operands[1].shape.sizes[1];
     int64_t out = outputs->sizes[1] / command->window.groups;
     add_loop(work, AXIS_BATCH, command->window.groups, ALONG(1, out), ALONG(1, in), ALONG(0, out));
@@ -200,7 +205,59 @@ static void lower_conv(lowering *work)
     add_loop(work, AXIS_COLUMN, out, ALONG(1, 1), STILL, ALONG(0, 1));
     add_window_loops(work, outputs, false);
     add_loop(work, AXIS_SUM, in, STILL, ALONG(1, 1), ALONG(1, 1));
+}
+
+static void lower_conv(lowering *work)
+{
+    add_conv_loops(work, &work->command->output.shape);
     finish_product(work, 0);
+}
+
+/* Whether the pooling has windows of 2 x 2 side by side, over just what the convolution stores. */
+static bool pools_squares_of(const graft_command *pool, const graft_command *conv)
+{
+    static const graft_window squares = {{1, 2, 2}, {1, 2, 2}, {0, 0, 0}, {1, 1, 1}, 1};
+    const graft_expression *stored = &conv->output;
+    const graft_view *read = &pool->operands[0];
+    if (pool->opcode != GRAFT_COMMAND_MAX_POOL || conv->opcode != GRAFT_COMMAND_CONV ||
+        memcmp(&pool->window, &squares, sizeof squares) != 0 || stored->term_count != 1 ||
+        stored->view_count != 1 || !shape_equal(read->shape, stored->shape))
+        return false;
+    for (int axis = 0; axis < read->shape.rank; axis++)
+        if (read->strides[axis] != stored->views->strides[axis] ||
+            (axis > SPACE && 2 * pool->output.shape.sizes[axis] > read->shape.sizes[axis]))
+            return false;
+    return read->array == stored->views->array && read->offset == stored->views->offset;
+}
+
+/* The pooled positions step twice as far, and the window's two axes end the rows, in its order. */
+static bool lower_pooled_conv(lowering work, const graft_command *pool)
+{
+    nest *loops = &work.loops;
+    add_conv_loops(&work, &pool->output.shape);
+    for (int axis = 0; axis < loops->rank; axis++)
+        if (loops->roles[axis] == AXIS_ROW && work.moves[LEFT][axis].axis > SPACE)
+            work.moves[LEFT][axis].by *= 2;
+    for (int i = 1; i < GRAFT_WINDOW_RANK; i++)
+        add_loop(&work, AXIS_ROW, 2, STILL, ALONG(SPACE + i, work.command->window.stride[i]),
+                 STILL);
+    make_product(&work, 0, &pool->output);
+    nest_access order = {.array = GRAFT_NO_ARRAY};
+    order.strides[loops->rank - 2] = 2;
+    order.strides[loops->rank - 1] = 1;
+    const int index = LIST_ADD(work.list->memory, loops->accesses, order);
+    nest_tidy(loops);
+    const int64_t *places = loops->accesses.items[index].strides;
+    for (int64_t place = 2; place; place--)
+        for (int axis = loops->first[AXIS_ROW]; axis < nest_last(loops, AXIS_ROW); axis++)
+            if (places[axis] == place)
+                nest_swap_axes(loops, axis, axis + 1);
+    loops->pools = true;
+    loops->label = arena_format(work.list->memory, "%s > %s", loops->label, pool->label);
+    if (!work.taker.takes_pooled(work.taker.user, work.list, loops))
+        return false;
+    hand_over(&work);
+    return true;
 }
 
 static void lower_filter_gradient(lowering *work)
@@ -386,7 +443,7 @@ static void lower_scan(lowering *work)
     nest_list *body = work->loops.body = ARENA_NEW(list->memory, nest_list, 1);
     *body = (nest_list){list->memory, .array_bytes = list->array_bytes, list->binding_count};
     work->loops.steps = work->command->steps;
-    lower_all((lowering){body, NULL, work->choose, work->user, .loops.steps = work->loops.steps},
+    lower_all((lowering){body, NULL, work->taker, .loops.steps = work->loops.steps},
               work->command->body, work->command->body_count);
     nest_schedule(body);
     nest_close_scan(list, &work->loops);
@@ -406,13 +463,68 @@ static void (*const lowerings[])(lowering *) = {
     [GRAFT_COMMAND_FFT] = lower_transform,
 };
 
+static lowering lowering_of(lowering model, const graft_command *command)
+{
+    model.command = command;
+    model.loops.label = command->label;
+    return model;
+}
+
+static void lower_command(lowering work)
+{
+    lowerings[work.command->opcode](&work);
+}
+
+static int count_uses(const graft_command *const *commands, int count, int array)
+{
+    int uses = 0;
+    for (int index = 0; index < count; index++) {
+        const graft_command *command = commands[index];
+        for (int i = 0; i < command->operand_count; i++)
+            uses += command->operands[i].array == array;
+        for (int i = 0; i < command->input.view_count; i++)
+            uses += command->input.views[i].array == array;
+        for (int i = 0; i < command->output.view_count; i++)
+            uses += command->output.views[i].array == array;
+        uses += count_uses(command->body, command->body_count, array);
+    }
+    return uses;
+}
+
+/* Whether the pooling can take its convolution along: nothing else reads that one's result, and
+ * nothing from there to the pooling replaces its operands. */
+static bool can_join(const lowering *model, const graft_command *const *commands, int count,
+                     int conv, int pool)
+{
+    if (!pools_squares_of(commands[pool], commands[conv]))
+        return false;
+    const int array = commands[pool]->operands[0].array;
+    for (int i = 0; i < commands[conv]->operand_count; i++)
+        if (count_uses(commands + conv + 1, pool - conv, commands[conv]->operands[i].array))
+            return false;
+    return array >= model->list->binding_count && count_uses(commands, count, array) == 2;
+}
+
 static void lower_all(lowering model, const graft_command *const *commands, int count)
 {
-    for (int i = 0; i < count; i++) {
-        lowering work = model;
-        work.command = commands[i];
-        work.loops.label = commands[i]->label;
-        lowerings[commands[i]->opcode](&work);
+    enum { FARTHEST_POOL = 16 };
+    const bool joins = model.taker.takes_pooled && !model.loops.steps;
+    int *convs = ARENA_NEW(model.list->memory, int, count); /* for each pooling: 1 + its own */
+    for (int index = 0; index < count; index++) {
+        int pool = index + 1;
+        const int end = joins ? (int)min64(count, index + FARTHEST_POOL) : pool;
+        while (pool < end && !can_join(&model, commands, count, index, pool))
+            pool++;
+        if (pool < end) {
+            convs[pool] = 1 + index;
+            continue;
+        }
+        if (convs[index] &&
+            lower_pooled_conv(lowering_of(model, commands[convs[index] - 1]), commands[index]))
+            continue;
+        if (convs[index])
+            lower_command(lowering_of(model, commands[convs[index] - 1]));
+        lower_command(lowering_of(model, commands[index]));
     }
 }
 
@@ -430,11 +542,10 @@ bool nest_supports(const graft_command *command)
     return (size_t)command->opcode < LENGTH(lowerings) && lowerings[command->opcode];
 }
 
-void nest_lower(nest_list *out, arena *memory, const graft_command_list *list,
-                void (*choose)(void *user, nest_list *out, nest *loops), void *user)
+void nest_lower_for(nest_list *out, arena *memory, const graft_command_list *list, nest_taker taker)
 {
     *out = (nest_list){.memory = memory, .binding_count = list->binding_count};
     for (int i = 0; i < list->array_count; i++)
         LIST_ADD(memory, out->array_bytes, list->array_bytes[i]);
-    lower_all((lowering){out, NULL, choose, user}, list->commands, list->command_count);
+    lower_all((lowering){out, NULL, taker}, list->commands, list->command_count);
 }

@@ -78,7 +78,8 @@ static void insert_axis(nest *loops, int axis, axis_role role)
         nest_swap_axes(loops, at, at - 1);
 }
 
-/* The access that moves the most memory; the loops follow its order. */
+/* The access that moves the most memory, with a bonus for being read again and again; the loops
+ * follow its order. */
 static const nest_access *main_access(const nest *loops)
 {
     const nest_access *best = loops->accesses.items;
@@ -88,7 +89,7 @@ static const nest_access *main_access(const nest *loops)
         int64_t touched = 1;
         for (int axis = 0; axis < loops->rank; axis++)
             if (loops->roles[axis] != AXIS_PIECE && (access->strides[axis] || access->choices))
-                touched *= loops->sizes[axis];
+                touched *= loops->sizes[axis] * (loops->roles[axis] == AXIS_SUM ? 4 : 1);
         if (access->array != GRAFT_NO_ARRAY && touched + access->written > most) {
             most = touched + access->written;
             best = access;
@@ -98,9 +99,11 @@ static const nest_access *main_access(const nest *loops)
 }
 
 /* An axis that the access ignores goes outermost. */
-static int64_t reach(const nest_access *access, int axis)
+static int64_t reach(const nest *loops, const nest_access *access, int axis)
 {
-    return access->strides[axis] ? llabs(access->strides[axis]) : INT64_MAX;
+    int64_t stride = access->strides[axis] +
+                     (access->guarded ? loops->accesses.items[access->guarded].strides[axis] : 0);
+    return stride ? llabs(stride) : INT64_MAX;
 }
 
 bool formula_runs_along_sum(const nest *loops, const formula *code)
@@ -116,10 +119,10 @@ bool formula_runs_along_sum(const nest *loops, const formula *code)
                  .items[term ? term->slot : code->stores.items[i - code->terms.count].view];
         if (access->array != GRAFT_NO_ARRAY &&
             (access->strides[column] || loops->sizes[column] == 1))
-            votes +=
-                reach(access, loops->rank - 1) < reach(access, column) || access->choice_stride == 1
-                    ? 1
-                    : -1;
+            votes += reach(loops, access, loops->rank - 1) < reach(loops, access, column) ||
+                             access->choice_stride == 1
+                         ? 1
+                         : -1;
     }
     return votes > 0;
 }
@@ -139,7 +142,7 @@ static void sort_axes(nest *loops, const nest_access *lead)
     for (int sorted = 1; sorted < loops->rank; sorted++) {
         for (int axis = sorted; axis > 0; axis--) {
             bool in_order = loops->roles[axis - 1] == loops->roles[axis]
-                                ? reach(lead, axis - 1) >= reach(lead, axis)
+                                ? reach(loops, lead, axis - 1) >= reach(loops, lead, axis)
                                 : loops->roles[axis - 1] < loops->roles[axis];
             if (in_order)
                 break;
@@ -199,7 +202,8 @@ void nest_tidy(nest *loops)
     if (!loops->product && has_column)
         loops->roles[kept - 1] = AXIS_COLUMN;
     loops->sum_is_inner =
-        kept < loops->rank && (!has_column || reach(lead, loops->rank - 1) < reach(lead, kept - 1));
+        kept < loops->rank &&
+        (!has_column || reach(loops, lead, loops->rank - 1) < reach(loops, lead, kept - 1));
 
     int axis = 0;
     for (axis_role role = 0; role < AXIS_ROLES; role++) {

@@ -29,6 +29,8 @@ typedef struct nest_access {
     int64_t offset, strides[NEST_RANK];
     int64_t choices, choice_stride;
     int64_t step;
+    int guarded; /* of a gather that stands for a guarded load: the access that is its index, or 0
+                  */
 } nest_access;
 
 static inline bool names_access(graft_op op)
@@ -40,6 +42,9 @@ typedef struct formula {
     LIST(graft_term) terms;
     LIST(graft_store) stores;
 } formula;
+
+/* Besides graft_reducer, for the GPUs' own nests: the largest of uint32 terms. */
+#define REDUCE_LARGEST_WORD ((graft_reducer)5)
 
 typedef struct fold {
     graft_reducer reducer;
@@ -54,6 +59,7 @@ typedef struct guard {
     int64_t operand_strides[2]; /* how far one unit of it moves each operand */
 } guard;
 
+enum { POOLED_ROWS = 4 };
 enum { LEFT, RIGHT }; /* a product's first two accesses */
 
 typedef struct nest {
@@ -66,6 +72,9 @@ typedef struct nest {
     LIST(nest_access) accesses;
 
     bool product; /* result 0 is the sum of left * right */
+    /* Each POOLED_ROWS rows of a product are a pooling window, of which the output formula gets the
+     * maximum and argmax. Its accesses do not move within one. */
+    bool pools;
     int guard_count;
     guard guards[MOST_GUARDS];
 
@@ -82,9 +91,10 @@ typedef struct nest {
     int64_t steps;          /* of the scan that it is, or is in; otherwise 0 */
     struct nest_list *body; /* a scan has no axes, and the accesses of all its body */
 
-    double flops, bytes; /* for profiles */
-    int wave;            /* nests of one wave may run together */
-    void *plan;          /* the plugin's own */
+    double flops, bytes;       /* for profiles */
+    const struct nest *pieces; /* whose split sum it finishes, or NULL */
+    int wave;                  /* nests of one wave may run together */
+    void *plan;                /* the plugin's own */
 } nest;
 
 typedef LIST(uint64_t) size_list;
@@ -100,10 +110,23 @@ typedef struct nest_list {
 
 /* Whether nest_lower can express the command. */
 bool nest_supports(const graft_command *command);
-/* Lowers every command, and calls `choose` on each nest. It may rewrite or split the nest, and adds
- * what it makes of it to the list. */
-void nest_lower(nest_list *out, arena *memory, const graft_command_list *list,
-                void (*choose)(void *user, nest_list *out, nest *loops), void *user);
+typedef struct nest_taker {
+    /* Gets each nest. It may rewrite or split the nest, and adds what it makes of it to the list.
+     */
+    void (*choose)(void *user, nest_list *out, nest *loops);
+    void *user;
+    /* If not NULL, it is asked whether to take a convolution and its pooling as this one nest. */
+    bool (*takes_pooled)(void *user, nest_list *out, const nest *loops);
+} nest_taker;
+
+void nest_lower_for(nest_list *out, arena *memory, const graft_command_list *list,
+                    nest_taker taker);
+/* The same with no pooled nests. */
+static inline void nest_lower(nest_list *out, arena *memory, const graft_command_list *list,
+                              void (*choose)(void *user, nest_list *out, nest *loops), void *user)
+{
+    nest_lower_for(out, memory, list, (nest_taker){choose, user});
+}
 
 /* Takes the body's accesses and arrays, once it is planned and scheduled. */
 void nest_close_scan(nest_list *list, nest *scan);
@@ -152,6 +175,9 @@ void nest_settle(arena *memory, nest *loops);
 
 /* Puts each nest in the first wave that its reads and writes allow, and sorts by wave. */
 void nest_schedule(nest_list *list);
+/* Gathers the light sums that only end in bindings, such as weights' gradients, in the last two
+ * waves. There they fill the device together, and hold up nothing on the way. */
+void nest_postpone(nest_list *list, double most_flops, double most_bytes);
 void nest_sort_by_wave(nest_list *list);
 void nest_report_wave(const nest_list *list, int wave, double seconds,
                       graft_timing_callback *report, void *user);

@@ -36,7 +36,7 @@ int nest_load_operand(arena *memory, nest *loops, int operand)
         rest.choices += (check->limit - 1) * check->operand_strides[operand];
     }
     add_scaled(&rest, &guarded, -1);
-    int slot = LIST_ADD(memory, loops->accesses, guarded);
+    int slot = rest.guarded = LIST_ADD(memory, loops->accesses, guarded);
     int index = formula_leaf(memory, &loops->input, GRAFT_OP_INDEX, GRAFT_INT32, slot, 0);
     int term = formula_add(memory, &loops->input, GRAFT_OP_GATHER, rest.type, index, -1, -1);
     loops->input.terms.items[term].slot = LIST_ADD(memory, loops->accesses, rest);
@@ -138,6 +138,7 @@ static nest *copy_for_finishing(arena *memory, const nest *loops)
     finish->rank = loops->first[AXIS_SUM];
     finish->roles[0] = AXIS_SUM;
     finish->flops = 0;
+    finish->pieces = loops;
     finish->input = (formula){0};
 
     if (loops->product)
@@ -182,7 +183,9 @@ nest *nest_split(nest_list *list, nest *loops, int64_t piece_length)
             loops->folds[value] = (fold){GRAFT_REDUCE_MAX, joined->term, 0};
             joined->position = pass_result(memory, loops, finish, &partial, i, GRAFT_INT32);
         }
-        joined->term = pass_result(memory, loops, finish, &partial, value, GRAFT_FLOAT32);
+        joined->term =
+            pass_result(memory, loops, finish, &partial, value,
+                        joined->reducer == REDUCE_LARGEST_WORD ? GRAFT_UINT32 : GRAFT_FLOAT32);
     }
     LIST_ADD(memory, list->array_bytes, (uint64_t)partial.offset * sizeof(float));
     blank_unused_accesses(memory, loops);

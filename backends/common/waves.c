@@ -44,6 +44,41 @@ void nest_schedule(nest_list *list)
     nest_sort_by_wave(list);
 }
 
+void nest_postpone(nest_list *list, double most_flops, double most_bytes)
+{
+    enum { SMALLEST_UPDATE = 1024 }; /* a counter stays, so that the next repeat can start early */
+    /* For each array: how many waves from the end it is next read, and next written. */
+    int *read = ARENA_NEW(list->memory, int, list->array_bytes.count);
+    int *written = ARENA_NEW(list->memory, int, list->array_bytes.count);
+    bool *needed =
+        ARENA_NEW(list->memory, bool, list->array_bytes.count); /* by a nest that stays */
+    for (int index = list->nests.count - 1; index >= 0; index--) {
+        nest *loops = list->nests.items[index];
+        const nest_access *end = loops->accesses.items + loops->accesses.count;
+        const nest *sum = loops->pieces ? loops->pieces : loops;
+        const bool sums = sum->product || sum->fold_count;
+        bool moves = sum->flops <= most_flops && sum->bytes <= most_bytes && !loops->body &&
+                     (sums || sum->bytes > SMALLEST_UPDATE);
+        int from_end = loops->pieces || !sums ? 1 : 2;
+        for (const nest_access *access = loops->accesses.items; access < end; access++) {
+            if (access->array == GRAFT_NO_ARRAY)
+                continue;
+            from_end = (int)max64(from_end, 1 + (access->written ? read : written)[access->array]);
+            moves &= !access->written || !needed[access->array];
+        }
+        if (moves)
+            loops->wave = (int)max64(loops->wave, list->wave_count - from_end);
+        for (const nest_access *access = loops->accesses.items; access < end; access++) {
+            if (access->array == GRAFT_NO_ARRAY)
+                continue;
+            int *next = &(access->written ? written : read)[access->array];
+            *next = (int)max64(*next, list->wave_count - loops->wave);
+            needed[access->array] |= !access->written && !moves;
+        }
+    }
+    nest_sort_by_wave(list);
+}
+
 void nest_close_scan(nest_list *list, nest *scan)
 {
     const nest_list *body = scan->body;

@@ -31,7 +31,6 @@ typedef struct search {
     const planner *work;
     arena *memory;
     array_use *uses;
-    int threads;
 } search;
 
 static void write_chain(writer *out, const part *self)
@@ -55,7 +54,7 @@ static int outermost_axis(const nest *loops)
 nest *nest_by_rows(arena *memory, const nest *source, int64_t rows)
 {
     bool matrix = source->product && !source->guard_count && source->rank == 4;
-    if ((source->product && !matrix) || source->transforms || source->body)
+    if ((source->product && !matrix) || source->transforms || source->body || source->plan)
         return NULL;
     nest *loops = nest_copy(memory, source);
     int axis = matrix ? loops->first[AXIS_ROW] : outermost_axis(loops);
@@ -75,11 +74,22 @@ nest *nest_by_rows(arena *memory, const nest *source, int64_t rows)
     return loops;
 }
 
+/* Many rows take small workgroups, so that a multiprocessor has them all under way at once. */
+static int threads_for(const planner *work, int64_t rows)
+{
+    int threads = (int)min64(THREADS, work->limits->threads);
+    while (threads > SUBGROUP &&
+           divide_up(rows, work->limits->units) * threads > 2 * (int64_t)THREADS)
+        threads /= 2;
+    return threads;
+}
+
 /* Anything but a product does more with each word. */
 int64_t link_words(const planner *work, const nest *rows)
 {
     int64_t words = nest_count(rows, AXIS_ROW) * nest_count(rows, AXIS_COLUMN) * rows->piece_length;
-    return max64(words * (rows->flops > 0 ? 1 : 4), 2048) *
+    return max64(words * (rows->flops > 0 ? 1 : 4),
+                 (int64_t)QUAD * threads_for(work, rows->sizes[0])) *
            divide_up(rows->sizes[0], work->limits->units);
 }
 
@@ -87,6 +97,11 @@ static nest *by_rows(const search *state, const nest *source, int64_t rows)
 {
     nest *loops = nest_by_rows(state->memory, source, rows);
     return loops && link_words(state->work, loops) <= LINK_WORDS ? loops : NULL;
+}
+
+bool can_be_link(const planner *work, const nest *loops)
+{
+    return by_rows(&(search){work, work->list->memory}, loops, 0);
 }
 
 int64_t row_pitch(const nest_list *list, const nest *loops, const nest_access *access)
@@ -209,7 +224,7 @@ static chain *place(search *state, nest *loops, bool *joined)
 {
     chain *run = awaited_chain(state, loops);
     nest *rows = run ? by_rows(state, loops, run->rows) : NULL;
-    part *link = rows ? plan_link(state->work, rows, state->threads) : NULL;
+    part *link = rows ? plan_link(state->work, rows, run->code->threads) : NULL;
     *joined = link && may_join(state, run, link);
     if (*joined) {
         loops->wave = run->whole->wave;
@@ -234,7 +249,8 @@ static chain *place(search *state, nest *loops, bool *joined)
                    .rows = rows->sizes[0]};
     run->whole->wave = loops->wave;
     run->whole->steps = loops->steps;
-    join(state, run, plan_link(state->work, rows, state->threads));
+    run->code->threads = threads_for(state->work, run->rows);
+    join(state, run, plan_link(state->work, rows, run->code->threads));
     return run;
 }
 
@@ -264,7 +280,7 @@ static nest *close_chain(const search *state, chain *run)
     }
     code->write = write_chain;
     code->loops = run->whole;
-    code->threads = state->threads;
+
     code->shared_words = run->fold_words + run->row_words;
     code->groups = run->rows;
     run->whole->plan = code;
@@ -274,8 +290,8 @@ static nest *close_chain(const search *state, chain *run)
 void find_chains(const planner *work)
 {
     nest_list *list = work->list;
-    search state = {work, list->memory, ARENA_NEW(list->memory, array_use, list->array_bytes.count),
-                    (int)min64(THREADS, work->limits->threads)};
+    search state = {work, list->memory,
+                    ARENA_NEW(list->memory, array_use, list->array_bytes.count)};
     for (int index = 0; index < list->nests.count; index++) {
         const nest *loops = list->nests.items[index];
         for (int i = 0; i < loops->accesses.count; i++) {

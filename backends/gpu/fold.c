@@ -5,6 +5,10 @@
 
 enum {
     THREADS = 128,
+
+    LARGEST_WINDOW = 512, /* terms of the formula, over all taps */
+    MOST_THREADS = 512,
+    LONG_WAIT = 8,             /* turns: more than a thread has loads under way */
     THREADS_A_UNIT = 1024,     /* enough in flight to hide memory's latency */
     FEWEST_TURNS = 4,          /* fewer terms than this a lane are not worth more lanes */
     TURNS_FOR_A_DISPATCH = 48, /* as slow as the extra dispatch that a split costs */
@@ -51,22 +55,36 @@ static part shaped_part(const nest *loops, fold_shape shape, int threads)
     };
 }
 
+/* More lanes for each sum, until the device is full or the sums are short. */
+static void add_lanes(const nest *loops, fold_shape *shape, int threads, int64_t wanted)
+{
+    const int64_t terms = loops->piece_length / shape->sum_width;
+    /* Neighbouring threads should read neighbouring memory: along the sum, or across the slots. A
+     * small sum makes do with whole sectors, to spread over more multiprocessors. */
+    int together = (shape->slots * terms < wanted * FEWEST_TURNS ? 8 : 32) / shape->width;
+    int most =
+        loops->sum_is_inner ? threads : (int)max64(1, threads / min64(shape->slots, together));
+    while (shape->lanes * 2 <= most && shape->lanes < terms &&
+           ((loops->sum_is_inner && shape->lanes < 8) ||
+            (shape->slots * shape->lanes < wanted && terms / shape->lanes > FEWEST_TURNS)))
+        shape->lanes *= 2;
+}
+
 void plan_fold(const planner *work, nest *loops)
 {
-    const int threads = (int)min64(THREADS, work->limits->threads);
+    int threads = (int)min64(THREADS, work->limits->threads);
     const int64_t wanted = (int64_t)work->limits->units * THREADS_A_UNIT;
     fold_shape shape = choose_widths(work, loops, threads,
                                      nest_count(loops, AXIS_ROW) * nest_count(loops, AXIS_COLUMN));
-    int64_t terms = loops->piece_length / shape.sum_width;
-    /* Neighbouring threads should read neighbouring memory: along the sum, or across the slots. A
-     * small sum makes do with whole sectors, to spread over more multiprocessors. */
-    int together = (shape.slots * terms < wanted * FEWEST_TURNS ? 8 : 32) / shape.width;
-    int most =
-        loops->sum_is_inner ? threads : (int)max64(1, threads / min64(shape.slots, together));
-    while (shape.lanes * 2 <= most && shape.lanes < terms &&
-           ((loops->sum_is_inner && shape.lanes < 8) ||
-            (shape.slots * shape.lanes < wanted && terms / shape.lanes > FEWEST_TURNS)))
-        shape.lanes *= 2;
+
+    const int64_t terms = loops->piece_length / shape.sum_width;
+    add_lanes(loops, &shape, threads, wanted);
+    /* With few sums, larger workgroups have more of their loads under way at once. */
+    while (terms / shape.lanes > LONG_WAIT && shape.slots * shape.lanes * 2 <= wanted &&
+           threads * 2 <= min64(MOST_THREADS, work->limits->threads) &&
+           words_a_lane(loops, shape.width) * threads * 2 * (int)sizeof(float) <=
+               work->limits->shared_bytes)
+        add_lanes(loops, &shape, threads *= 2, wanted);
 
     int64_t turns = divide_up(terms, shape.lanes);
     int64_t pieces = divide_up(turns, LONGEST_LOOP);
@@ -86,9 +104,16 @@ void plan_fold(const planner *work, nest *loops)
 
 const part *fold_with_threads(const planner *work, const part *source, int threads)
 {
-    if (source->write != write_fold || source->fold.lanes > threads)
+    if (source->write != write_fold)
         return NULL;
-    part resized = shaped_part(source->loops, source->fold, threads);
+    fold_shape shape = source->fold;
+    if (threads < source->threads && source->threads > THREADS)
+        shape.lanes = (int)max64(1, (int64_t)shape.lanes * threads / source->threads);
+    if (shape.lanes > threads ||
+        (shape.lanes < source->fold.lanes &&
+         source->loops->piece_length / shape.sum_width / shape.lanes > TURNS_FOR_A_DISPATCH))
+        return NULL;
+    part resized = shaped_part(source->loops, shape, threads);
     resized.loops = source->loops;
     return resized.shared_words * (int)sizeof(float) <= work->limits->shared_bytes
                ? arena_copy(work->list->memory, &resized, sizeof resized)
@@ -99,10 +124,17 @@ part *plan_link(const planner *work, nest *loops, int threads)
 {
     fold_shape shape = choose_widths(work, loops, threads,
                                      nest_count(loops, AXIS_ROW) * nest_count(loops, AXIS_COLUMN));
+    /* With many rows, idle threads cost more than long merges do. */
+    const bool crowded = loops->sizes[0] > 2 * (int64_t)work->limits->units;
+    if (crowded && shape.slots * loops->piece_length < (int64_t)threads * shape.sum_width)
+        shape = (fold_shape){1, 1, 1, shape.slots * shape.width};
     int64_t terms = loops->piece_length / shape.sum_width;
+    while (crowded && shape.slots * shape.lanes * 2 <= threads &&
+           shape.lanes * 2 <= min64(terms, SUBGROUP))
+        shape.lanes *= 2;
     while (shape.lanes * 2 <= threads &&
            ((shape.slots * shape.lanes * 2 <= threads &&
-             terms / shape.lanes > (loops->sum_is_inner ? 16 : FEWEST_TURNS)) ||
+             terms / shape.lanes > (loops->sum_is_inner && loops->flops > 0 ? 16 : FEWEST_TURNS)) ||
             (loops->sum_is_inner && shape.lanes < 2 && terms > 16)))
         shape.lanes *= 2;
     part link = shaped_part(loops, shape, threads);
@@ -123,6 +155,8 @@ void write_combine(text *code, const fold *kind, int index, int lane, const char
     const char *own = arena_format(code->memory, "%d_%d", index, lane);
     if (kind->reducer == GRAFT_REDUCE_SUM)
         text_add(code, "r%s += %s;\n", own, value);
+    else if (kind->reducer == REDUCE_LARGEST_WORD)
+        text_add(code, "r%s = max(r%s, %s);\n", own, own, value);
     else if (kind->reducer == GRAFT_REDUCE_ARGMAX)
         text_add(code, "if (displaces(%s, %s, v%s, r%s)) { v%s = %s; r%s = %s; }\n", value,
                  position, own, own, own, value, own, position);
@@ -136,30 +170,57 @@ typedef struct fold_text {
     int shared_at;
 } fold_text;
 
-static const char *share(writer *out, fold_text *pieces, const char *value, int threads)
+/* Shared memory holds floats; an integer, for which `cast` is not NULL, goes as its bits. */
+static const char *share(writer *out, fold_text *pieces, const char *value, const char *cast,
+                         int threads)
 {
-    text_add(&pieces->publish, "SHARED(%du + THREAD) = %s;\n", pieces->shared_at, value);
+    text_add(&pieces->publish, "SHARED(%du + THREAD) = %s(%s(%s));\n", pieces->shared_at,
+             cast ? "BITS_FLOAT" : "", cast ? "TO_UINT" : "", value);
     pieces->shared_at += threads;
-    return arena_format(out->memory, "SHARED(%du + other)", pieces->shared_at - threads);
+    return arena_format(out->memory, "%s(%s(SHARED(%du + other)))", cast ? cast : "",
+                        cast ? "FLOAT_BITS" : "", pieces->shared_at - threads);
+}
+
+/* Whether an argmax's positions grow as the sum goes on. */
+static bool ascends(const nest *loops, int position)
+{
+    const graft_term *term = &loops->input.terms.items[position];
+    int64_t reach = 0;
+    for (int axis = loops->rank - 1; term->op == GRAFT_OP_INDEX && axis >= loops->first[AXIS_SUM];
+         axis--) {
+        const int64_t stride = loops->accesses.items[term->slot].strides[axis];
+        if (stride <= reach)
+            return false;
+        reach += stride * (loops->sizes[axis] - 1);
+    }
+    return term->op == GRAFT_OP_INDEX;
 }
 
 static void write_accumulator(writer *out, fold_text *pieces, const part *self, term_names *terms,
                               int index, int lane)
 {
     const fold *kind = &self->loops->folds[index];
-    bool argmax = kind->reducer == GRAFT_REDUCE_ARGMAX;
+    const bool argmax = kind->reducer == GRAFT_REDUCE_ARGMAX;
+    const bool words = kind->reducer == REDUCE_LARGEST_WORD;
     const char *value = arena_format(out->memory, "%c%d_%d", argmax ? 'v' : 'r', index, lane);
-    text_add(&pieces->declare, "float %s = %s;\n", value, fold_starts[kind->reducer]);
+    text_add(&pieces->declare, "%s %s = %s;\n", words ? "uint" : "float", value,
+             words ? "0u" : fold_starts[kind->reducer]);
+    const bool in_order = argmax && self->fold.lanes == 1 && ascends(self->loops, kind->position);
     for (int term = lane; term < lane + self->fold.sum_width; term++)
-        write_combine(&pieces->accumulate, kind, index, lane, terms[kind->term][term],
-                      terms[kind->position][term]);
-    const char *other_value = share(out, pieces, value, self->threads);
+        if (in_order)
+            text_add(&pieces->accumulate,
+                     "if (own_term + %du == first || beats(%s, %s)) { %s = %s; r%d_%d = %s; }\n",
+                     term - lane, terms[kind->term][term], value, value, terms[kind->term][term],
+                     index, lane, terms[kind->position][term]);
+        else
+            write_combine(&pieces->accumulate, kind, index, lane, terms[kind->term][term],
+                          terms[kind->position][term]);
+    const char *other_value = share(out, pieces, value, words ? "TO_UINT" : NULL, self->threads);
     const char *other_position = NULL;
     if (argmax) {
-        text_add(&pieces->declare, "int r%d_%d = 0x7fffffff;\n", index, lane);
-        const char *bits = arena_format(out->memory, "BITS_FLOAT(TO_UINT(r%d_%d))", index, lane);
-        other_position = arena_format(out->memory, "TO_INT(FLOAT_BITS(%s))",
-                                      share(out, pieces, bits, self->threads));
+        const char *position = arena_format(out->memory, "r%d_%d", index, lane);
+        text_add(&pieces->declare, "int %s = 0x7fffffff;\n", position);
+        other_position = share(out, pieces, position, "TO_INT", self->threads);
     }
     write_combine(&pieces->merge, kind, index, lane, other_value, other_position);
 }
@@ -199,8 +260,12 @@ void write_fold(writer *out, const part *self)
     int64_t iterations = divide_up(loops->piece_length, step);
     int64_t most_unrolled = max64(
         1, min64(self->is_link ? 32 : 8, LARGEST_UNROLLED / max64(loops->input.terms.count, 1)));
-    int64_t turns = divide_up(iterations, most_unrolled);
+    /* A window that is written out in full has constants for its coordinates. */
+    const bool whole = shape->lanes == 1 &&
+                       iterations * loops->input.terms.count <= LARGEST_WINDOW && iterations <= 32;
+    int64_t turns = whole ? 1 : divide_up(iterations, most_unrolled);
     int64_t unroll = divide_up(iterations, turns);
+    const int radix_bits = !self->is_link && words_a_lane(loops, shape->width) > 2 ? 2 : 4;
     int slots_a_group = self->threads / shape->lanes;
     const field fields[] = {
         NUMBER("passes", self->is_link ? self->groups : 1),
@@ -211,6 +276,7 @@ void write_fold(writer *out, const part *self)
         NUMBER("slot_stride", loops->sum_is_inner ? shape->lanes : 1),
         NUMBER("slots", shape->slots),
         CONDITION("folds", loops->fold_count),
+        CONDITION("merges", shape->lanes > 1),
         CONDITION("shares_again", self->is_link && self->groups > 1 && shape->lanes > 1),
         {"first", self->is_link
                       ? "0u"
@@ -223,7 +289,8 @@ void write_fold(writer *out, const part *self)
         {"ragged", turns * unroll * step != loops->piece_length || depth % loops->piece_length
                        ? "true"
                        : "false"},
-        NUMBER("levels", (__builtin_ctz((unsigned)shape->lanes) + 3) / 4),
+        NUMBER("radix_bits", radix_bits),
+        NUMBER("levels", divide_up(__builtin_ctz((unsigned)shape->lanes), radix_bits)),
         {"coordinates", text_string(&coordinates)},
         {"declare", text_string(&folds.declare)},
         {"input", text_string(&folds.input)},

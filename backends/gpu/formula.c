@@ -153,6 +153,24 @@ static const char *loaded_word(const printer *work, int index, int lane)
                  : arena_format(out->memory, "q%d.%c", index, "xyzw"[lane]);
 }
 
+/* Whether the lanes hold four numbers in a row, from a multiple of four. */
+static bool counts_lanes(const printer *work, const graft_term *term)
+{
+    const graft_term *terms = work->source->terms.items;
+    if (term->op == GRAFT_OP_CAST && term->type != GRAFT_FLOAT32)
+        return counts_lanes(work, &terms[term->inputs[0]]);
+    return term->op == GRAFT_OP_INDEX &&
+           is_quad(work->loops, &work->loops->accesses.items[term->slot], work->axis);
+}
+
+/* Then a quarter of them is one number, and four random words share one Philox. */
+static bool drops_lanes(const printer *work, const graft_term *term)
+{
+    const graft_term *terms = work->source->terms.items;
+    return term->op == GRAFT_OP_SHIFT_RIGHT && terms[term->inputs[1]].op == GRAFT_OP_CONSTANT &&
+           terms[term->inputs[1]].bits % 32 >= 2 && counts_lanes(work, &terms[term->inputs[0]]);
+}
+
 static void write_term(printer *work, int index)
 {
     arena *memory = work->out->memory;
@@ -161,7 +179,7 @@ static void write_term(printer *work, int index)
     bool differs = term->op == GRAFT_OP_RESULT ||
                    (accesses && work->loops->accesses.items[term->slot].strides[work->axis]);
     for (int i = 0; i < term->input_count; i++)
-        differs |= varies(work, term->inputs[i]);
+        differs |= varies(work, term->inputs[i]) && !drops_lanes(work, term);
     for (int lane = 0; lane < work->width; lane++) {
         const char **name = &work->names[index][lane];
         if (lane && !differs) {
@@ -183,11 +201,17 @@ static void write_to_memory(const printer *work, const nest_access *access,
                             const char *const *words)
 {
     writer *out = work->out;
-    if (work->width > 1 && access->type != GRAFT_UINT8 &&
-        is_quad(work->loops, access, work->axis)) {
-        text_add(work->code, "%s = UINT4(%s, %s, %s, %s);\n",
-                 memory_at(out, access->array, address(out, work->loops, access, 0), true, true),
-                 words[0], words[1], words[2], words[3]);
+    if (work->width > 1 && is_quad(work->loops, access, work->axis)) {
+        const char *place = address(out, work->loops, access, 0);
+        if (access->type == GRAFT_UINT8)
+            text_add(work->code, "%s = %s | %s << 8 | %s << 16 | %s << 24;\n",
+                     memory_at(out, access->array, arena_format(out->memory, "%s >> 2", place),
+                               false, true),
+                     words[0], words[1], words[2], words[3]);
+        else
+            text_add(work->code, "%s = UINT4(%s, %s, %s, %s);\n",
+                     memory_at(out, access->array, place, true, true), words[0], words[1], words[2],
+                     words[3]);
         return;
     }
     for (int lane = 0; lane < work->width; lane++) {

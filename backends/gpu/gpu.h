@@ -20,7 +20,7 @@ typedef struct gpu_limits {
     uint64_t alignment, largest_allocation;
     int64_t groups_an_axis;
     bool overlaps;          /* kernels with no barrier between them run together */
-    bool straight_barriers; /* the compiler cannot be trusted with a barrier inside a branch */
+    bool straight_barriers; /* the compiler cannot be trusted with a barrier in or after branches */
     int units;              /* multiprocessors, or a guess */
     matrix_form matrices;
     bool prefers_matrices; /* even where they are slower, to test them */
@@ -43,13 +43,15 @@ bool gpu_read_options(gpu_settings *settings, const graft_option *options, size_
 void gpu_clamp_limits(gpu_limits *limits, const gpu_settings *settings);
 
 typedef struct gpu_budget {
-    uint64_t capacity, used;
+    uint64_t capacity, used, peak;
     bool configured; /* the capacity is the config's, not the device's */
 } gpu_budget;
 
 gpu_budget gpu_budget_for(uint64_t device_memory, const gpu_settings *settings);
 /* Counts an allocation, or explains why it cannot fit. Subtract from `used` to give it back. */
 bool gpu_reserve(gpu_budget *budget, const gpu_limits *limits, uint64_t bytes, graft_error *error);
+
+void gpu_log_peak(const gpu_budget *budget, const graft_host *host);
 
 typedef struct gpu_argument {
     int array;

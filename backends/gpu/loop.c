@@ -3,7 +3,7 @@
 #include "gpu/part.h"
 
 enum {
-    MOST_THREADS = 512,
+
     MOST_LINKS = 64,
     WORDS_A_WAVE =
         64 << 10, /* past this a step is quicker as dispatches, which share the weights */
@@ -12,7 +12,8 @@ enum {
 
 void write_steps(const writer *out, const part *loop)
 {
-    text_add(out->code, "ROLLED for (; step < min(FIRST_STEP + %s, %s); step++) {\n",
+    text_add(out->code,
+             "const uint end = min(FIRST_STEP + %s, %s);\nROLLED for (; step < end; step++) {\n",
              number(out, loop->steps), number(out, loop->loops->steps));
 }
 
@@ -40,7 +41,8 @@ static void write_loop(writer *out, const part *self)
     bool scratch_in_use = false;
     for (int i = 0; i < self->links.count; i++) {
         const part *link = self->links.items[i];
-        bool waits = !i || link->loops->wave != self->links.items[i - 1]->loops->wave ||
+        bool waits = !i || out->limits->straight_barriers ||
+                     link->loops->wave != self->links.items[i - 1]->loops->wave ||
                      (scratch_in_use && link->shared_words);
         scratch_in_use = (scratch_in_use && !waits) || link->shared_words;
         text_add(out->code, "%s", waits ? "BARRIER();\n" : "");
@@ -91,7 +93,10 @@ static bool hold_in_shared(const planner *work, part *loop)
         words += link_words(work, loop->links.items[i]->loops);
         largest = max64(largest, link_words(work, loop->links.items[i]->loops));
     }
-    loop->threads = (int)min64(largest > 8 << 10 ? MOST_THREADS : 128, work->limits->threads);
+    loop->threads = (int)min64(largest > 32 << 10  ? 1024
+                               : largest > 8 << 10 ? 512
+                                                   : 128,
+                               work->limits->threads);
     int64_t iterations = 0;
     int64_t shared = 0;
     for (int i = 0; i < loop->links.count; i++) {

@@ -6,28 +6,30 @@ enum {
     PADDING = 2 /* keeps the eight rows that a load takes at once on different banks */
 };
 
-/* An operand's tile lies as its quads run: [term][line] or [line][term]. */
+static int parts_of(const part *self)
+{
+    return self->scales[LEFT] ? 2 : 1;
+}
+
+/* An operand's tile lies as its quads run: [term][part][line] or [line][part][term]. */
 typedef struct tile_layout {
     bool along_lines;
-    int pitch, quads;
+    int runs, pitch, quads; /* in one part of a row, in a row, and in all */
 } tile_layout;
 
 static tile_layout layout_of(const part *self, int operand)
 {
     int lines = operand == LEFT ? self->tile.rows : self->tile.columns;
     bool along_lines = runs_along_lines(self->loops, operand);
-    int pitch = (along_lines ? lines : self->tile.depth) / QUAD + PADDING;
-    return (tile_layout){along_lines, pitch, pitch * (along_lines ? self->tile.depth : lines)};
-}
-
-static int parts_of(const part *self)
-{
-    return self->scales[LEFT] ? 2 : 1;
+    int runs = (along_lines ? lines : self->tile.depth) / QUAD;
+    int pitch = parts_of(self) * runs + PADDING;
+    return (tile_layout){along_lines, runs, pitch,
+                         pitch * (along_lines ? self->tile.depth : lines)};
 }
 
 static int operand_quads(const part *self)
 {
-    return parts_of(self) * (layout_of(self, LEFT).quads + layout_of(self, RIGHT).quads);
+    return layout_of(self, LEFT).quads + layout_of(self, RIGHT).quads;
 }
 
 static int strip_pitch(const tile_shape *tile)
@@ -73,7 +75,7 @@ typedef struct operand_text {
 static void write_operand(writer *out, const part *self, int operand, operand_text *code)
 {
     const tile_layout layout = layout_of(self, operand);
-    const int runs = layout.pitch - PADDING;
+    const int runs = layout.runs;
     /* Sixteen threads store together, and must take rows that do not share banks. */
     const int together = (int)max64(1, SIDE / runs);
     const int apart = together > 1 ? 8 / together : 1;
@@ -87,8 +89,8 @@ static void write_operand(writer *out, const part *self, int operand, operand_te
     field_list fields = fetch_fields(out, self, operand, place, &code->loads[operand]);
     const field own[] = {
         CONDITION("exact", parts_of(self) > 1),
-        NUMBER("base", operand == LEFT ? 0 : parts_of(self) * layout_of(self, LEFT).quads),
-        NUMBER("low", layout.quads),
+        NUMBER("base", operand == LEFT ? 0 : layout_of(self, LEFT).quads),
+        NUMBER("low", runs),
         {"place_in_tile",
          arena_format(out->memory, "%s * %du + item %% %du", row, layout.pitch, runs)},
         {"scales", operand == LEFT ? "left_scales" : "right_scales"},
@@ -108,7 +110,7 @@ static void add_layout_fields(writer *out, field_list *fields, const part *self,
     const tile_layout layout = layout_of(self, operand);
     const char *side = operand == LEFT ? "left" : "right";
     const field own[] = {
-        NUMBER(arena_format(out->memory, "%s_low", side), layout.quads),
+        NUMBER(arena_format(out->memory, "%s_low", side), layout.runs),
         NUMBER(arena_format(out->memory, "%s_pitch", side), layout.pitch),
         NUMBER(arena_format(out->memory, "%s_line_step", side),
                layout.along_lines ? SIDE / QUAD : SIDE * layout.pitch),
@@ -146,7 +148,7 @@ void write_matrix(writer *out, const part *self)
         NUMBER("blocks_across", tile->columns / SIDE / tile->squares_across),
         NUMBER("steps", tile->depth / SIDE),
 
-        NUMBER("right_base", (int64_t)parts_of(self) * layout_of(self, LEFT).quads),
+        NUMBER("right_base", layout_of(self, LEFT).quads),
         NUMBER("strip_pitch", strip_pitch(tile)),
         {"fetch", code.fetch.chars},
         {"stage", code.stage.chars},
@@ -154,6 +156,7 @@ void write_matrix(writer *out, const part *self)
         {"row_largest", text_string(&row_largest)},
         {"column_largest", column_largest},
         {"mark", mark},
+
     };
     fields_add(out, &fields, own, LENGTH(own));
     fill(out->code, shader_matrix_kernel, fields.items, (size_t)fields.count);

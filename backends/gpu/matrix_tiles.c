@@ -63,25 +63,35 @@ static void try_shape(const gpu_limits *limits, const nest *loops, size_t index,
 static double scale_cycles(const planner *work, const nest *loops)
 {
     const uint64_t *bytes = work->list->array_bytes.items;
-    return 4 * DISPATCH + (double)(bytes[loops->accesses.items[LEFT].array] +
+    return 3 * DISPATCH + (double)(bytes[loops->accesses.items[LEFT].array] +
                                    bytes[loops->accesses.items[RIGHT].array]) /
                               BYTES_A_CYCLE / work->limits->units;
 }
 
-bool plan_matrix(const planner *work, nest *loops, double plain_cycles)
+static choice choose(const planner *work, const nest *loops)
+{
+    choice best = {.cycles = HUGE_VAL};
+    for (size_t i = 0; i < LENGTH(shapes); i++)
+        try_shape(work->limits, loops, i, &best);
+    return best;
+}
+
+bool matrices_win(const planner *work, const nest *loops, double plain_cycles)
 {
     const gpu_limits *limits = work->limits;
     /* In a very short sum, the split's own few roundings would be more than float32 makes. */
     if (!limits->matrices || loops->piece_length < 32 ||
         loops->accesses.count + 4 > limits->bindings)
         return false;
-    choice best = {.cycles = HUGE_VAL};
-    for (size_t i = 0; i < LENGTH(shapes); i++)
-        try_shape(limits, loops, i, &best);
-    if (!limits->prefers_matrices &&
-        best.cycles + (limits->bfloat16 ? 0 : scale_cycles(work, loops)) > plain_cycles)
-        return false;
+    return limits->prefers_matrices ||
+           choose(work, loops).cycles + (limits->bfloat16 ? 0 : scale_cycles(work, loops)) <=
+               plain_cycles;
+}
 
+void plan_matrix(const planner *work, nest *loops)
+{
+    const gpu_limits *limits = work->limits;
+    const choice best = choose(work, loops);
     const tile_shape *tile = &best.tile;
     part draft = {.write = write_matrix,
                   .loops = loops,
@@ -109,7 +119,5 @@ bool plan_matrix(const planner *work, nest *loops, double plain_cycles)
     const part *added = add_part(work, loops, draft);
     if (added->marks)
         plan_marked_tiles(work, added);
-    if (finish)
-        plan_fold(work, finish);
-    return true;
+    plan_finish(work, finish);
 }

@@ -36,8 +36,33 @@ bool runs_along_lines(const nest *loops, int operand)
     return strides[term] != 1 || (strides[line] == 1 && loops->sizes[line] > loops->sizes[term]);
 }
 
+/* The coordinates of term `start + offset`, where `start` is a multiple of the tile's depth and the
+ * offset is less. Where the axes allow it the two parts stay apart: one is the same for all of a
+ * turn's loads, and the other for all turns. */
+static void write_term(const writer *out, text *code, const part *self)
+{
+    const nest *loops = self->loops;
+    const int64_t depth = self->tile.depth;
+    int64_t inner = 1;
+    for (int axis = loops->rank - 1; axis >= loops->first[AXIS_SUM];
+         inner *= loops->sizes[axis--]) {
+        const bool outermost = axis == loops->first[AXIS_SUM];
+        const char *divisor = number(out, inner);
+        const char *wrap =
+            outermost ? "" : arena_format(out->memory, " %% %s", number(out, loops->sizes[axis]));
+        const int64_t period = inner * loops->sizes[axis];
+        text_add(code, "const uint i%d = ", axis);
+        if (inner % depth == 0)
+            text_add(code, "start / %s%s;\n", divisor, wrap);
+        else if (depth % inner == 0 && (outermost || period % depth == 0))
+            text_add(code, "start / %s%s + offset / %s;\n", divisor, wrap, divisor);
+        else
+            text_add(code, "%s / %s%s;\n", depth % period ? "term" : "offset", divisor, wrap);
+    }
+}
+
 static void write_load(writer *out, text *code, const part *self, int operand, const char *line,
-                       const char *term, const char *target, bool quad)
+                       const char *offset, const char *target, bool quad)
 {
     const nest *loops = self->loops;
     const nest_access *access = &loops->accesses.items[operand];
@@ -49,9 +74,10 @@ static void write_load(writer *out, text *code, const part *self, int operand, c
         line = arena_format(
             out->memory, "min(%s, %s)", line,
             number(out, lines - (quad && runs_along_lines(loops, operand) ? QUAD : 1)));
-    text_add(code, "{\nconst uint own_line = %s;\nconst uint term = %s;\n", line, term);
+    text_add(code, "{\nconst uint own_line = %s;\nconst uint offset = %s, term = start + offset;\n",
+             line, offset);
     write_coordinates(code, loops, loops->first[role], loops->first[role + 1], "own_line", 1);
-    write_coordinates(code, loops, loops->first[AXIS_SUM], loops->rank, "term", 1);
+    write_term(out, code, self);
     text_add(code, "if (true");
     if (loops->piece_length % self->tile.depth || nest_count(loops, AXIS_SUM) % loops->piece_length)
         text_add(code, " && term < last");
@@ -73,7 +99,7 @@ field_list fetch_fields(writer *out, const part *self, int operand, const char *
         write_load(out, &load, self, operand,
                    arena_format(out->memory, "tile_%s + quad_line + %du",
                                 operand == LEFT ? "row" : "column", along_lines ? lane : 0),
-                   arena_format(out->memory, "start + quad_term + %du", along_lines ? 0 : lane),
+                   arena_format(out->memory, "quad_term + %du", along_lines ? 0 : lane),
                    whole_quads ? "value" : arena_format(out->memory, "value.%c", "xyzw"[lane]),
                    whole_quads);
     *loads = (int)divide_up(quads, self->threads);
@@ -102,6 +128,8 @@ static const char *write_output(writer *out, const nest *loops)
         text_add(
             &code,
             "const float r0_0 = result.x, r0_1 = result.y, r0_2 = result.z, r0_3 = result.w;\n");
+        for (int lane = 0; loops->pools && lane < QUAD; lane++)
+            text_add(&code, "const int r1_%d = winners[%d];\n", lane, lane);
         write_formula(out, &code, loops, &loops->output, column, QUAD);
         return code.chars;
     }
@@ -110,6 +138,8 @@ static const char *write_output(writer *out, const nest *loops)
                  "if (column + %du < %s) {\nconst uint i%d = column + %du;\nconst float r0_0 = "
                  "result.%c;\n",
                  lane, number(out, loops->sizes[column]), column, lane, "xyzw"[lane]);
+        if (loops->pools)
+            text_add(&code, "const int r1_0 = winners[%d];\n", lane);
         write_formula(out, &code, loops, &loops->output, column, 1);
         text_add(&code, "}\n");
     }

@@ -9,6 +9,10 @@
  * float32 sums lose accuracy. */
 enum { LONGEST_LOOP = 2048, QUAD = 4, SUBGROUP = 32 /* that the matrix units need */ };
 
+/* Less work than this leaves most of a large GPU idle. */
+#define LIGHT_FLOPS 4e8
+#define LIGHT_BYTES 12e6
+
 typedef struct fold_shape {
     int width,
         sum_width; /* 1 or QUAD: neighbouring outputs, or terms, that a thread takes at once */
@@ -52,12 +56,14 @@ typedef struct part {
     LIST(struct part *) links;
     LIST(kept_row) rows;
     int64_t steps; /* if it is a whole scan: how many of them a launch takes */
+    int turns;     /* and, in registers, how many of them one pass of its loop takes */
     int lines;     /* that a transform's workgroup takes */
 } part;
 
 typedef struct planner {
     const gpu_limits *limits;
     nest_list *list;
+    bool before_chains; /* a nest that finishes a product is left unplanned, as it may start one */
 } planner;
 
 /* These give a nest its part, and add it to the list, with the nest that finishes a split sum. */
@@ -65,8 +71,14 @@ void plan_fold(const planner *work, nest *loops);
 void plan_product(const planner *work, nest *loops);
 /* Adds a plain product for the marked tiles of one on the matrix units. */
 void plan_marked_tiles(const planner *work, const part *first_try);
-/* The same on the matrix units, if the device has them and they beat `plain_cycles`. */
-bool plan_matrix(const planner *work, nest *loops, double plain_cycles);
+/* Whether a product may pool its rows: it must have a plain kernel whose threads end with whole
+ * sums. */
+bool product_can_pool(const planner *work, const nest *loops);
+/* Whether the device has matrix units, and they beat `plain_cycles`. */
+bool matrices_win(const planner *work, const nest *loops, double plain_cycles);
+void plan_matrix(const planner *work, nest *loops);
+/* For the nest that finishes a product's split sum, or NULL. */
+void plan_finish(const planner *work, nest *finish);
 /* Adds the nests that measure an operand's lines, and returns the product's access to the result.
  */
 int plan_scales(const planner *work, nest *loops, int operand);
@@ -79,6 +91,7 @@ void find_chains(const planner *work);
 /* A copy as a fold, with `rows` rows on axis 0; 0 stands for its own outermost axis. NULL if it
  * cannot be one, or the rows do not divide it. */
 nest *nest_by_rows(arena *memory, const nest *source, int64_t rows);
+bool can_be_link(const planner *work, const nest *loops);
 /* How many words a multiprocessor reads for its share of the rows. */
 int64_t link_words(const planner *work, const nest *rows);
 /* The words of one row of the array, if the access stays within its own row; else 0. */
@@ -104,9 +117,9 @@ typedef struct writer {
     const nest_list *list;
     const gpu_limits *limits;
     /* In a loop in registers: the variable that stands for an element, or NULL; which of a thread's
-     * elements is being written; and the condition for a store to memory. */
+     * elements is being written, in which turn; and the condition for a store to memory. */
     const char *(*variable)(const struct writer *out, const nest_access *access, int lane);
-    int element;
+    int element, turn;
     const char *may_store;
 } writer;
 

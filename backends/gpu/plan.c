@@ -63,7 +63,7 @@ typedef struct bundle {
     const part *parts[MOST_PARTS];
     int count;
     array_set arrays;
-    bool closed;
+    bool closed, sealed; /* to all but the smallest parts; to those too */
 } bundle;
 
 static bool try_bundling(const making *work, bundle *into, const part *next)
@@ -81,12 +81,17 @@ static bool try_bundling(const making *work, bundle *into, const part *next)
         far |= array != GRAFT_NO_ARRAY &&
                work->plan->nests.array_bytes.items[array] > work->limits->binding_bytes;
     }
-    bool alone = next->heavy || far || (next->shared_words && work->limits->straight_barriers);
-    if (into->count && (alone || into->closed || into->count == MOST_PARTS ||
+    bool apart = far || (next->shared_words && work->limits->straight_barriers);
+    bool alone = next->heavy || apart;
+    /* A single workgroup's fold loses nothing beside a heavy product. */
+    bool slips_in = into->count && into->parts[0]->write == write_product &&
+                    !into->parts[0]->marks && next->groups == 1 && !into->sealed;
+    if (into->count && (alone || (into->closed && !slips_in) || into->count == MOST_PARTS ||
                         arrays.count > work->limits->bindings))
         return false;
     into->arrays = arrays;
-    into->closed = alone;
+    into->closed |= alone;
+    into->sealed |= apart;
     into->parts[into->count++] = next;
     return true;
 }
@@ -261,6 +266,11 @@ static void keep_nest(void *user, nest_list *list, nest *loops)
     LIST_ADD(list->memory, list->nests, loops);
 }
 
+static bool can_pool(void *limits, nest_list *list, const nest *loops)
+{
+    return product_can_pool(&(planner){limits, list}, loops);
+}
+
 /* Counters and element numbers are 32 bits wide, with room to run past an edge. */
 static bool check_size(const nest *loops, graft_error *error)
 {
@@ -301,24 +311,41 @@ static void plan_scan(const planner *work, nest *scan)
     LIST_ADD(work->list->memory, work->list->nests, scan);
 }
 
-static void plan_list(const planner *work)
+void plan_finish(const planner *work, nest *finish)
+{
+    if (finish && work->before_chains)
+        LIST_ADD(work->list->memory, work->list->nests, finish);
+    else if (finish)
+        plan_fold(work, finish);
+}
+
+/* Before chains are found, only the products that are too large for one. */
+static void plan_nests(const planner *work)
 {
     nest_list *list = work->list;
-    find_chains(work);
     nest **nests = list->nests.items;
     int count = list->nests.count;
     list->nests.count = 0;
     for (int i = 0; i < count; i++) {
-        if (nests[i]->plan)
-            LIST_ADD(list->memory, list->nests, nests[i]);
-        else if (nests[i]->body)
-            plan_scan(work, nests[i]);
-        else if (nests[i]->transforms)
-            plan_transform(work, nests[i]);
+        nest *loops = nests[i];
+        if (loops->plan || (work->before_chains && (!loops->product || can_be_link(work, loops))))
+            LIST_ADD(list->memory, list->nests, loops);
+        else if (loops->body)
+            plan_scan(work, loops);
+        else if (loops->transforms)
+            plan_transform(work, loops);
         else
-            (nests[i]->product ? plan_product : plan_fold)(work, nests[i]);
+            (loops->product ? plan_product : plan_fold)(work, loops);
     }
-    nest_schedule(list);
+}
+
+static void plan_list(const planner *work)
+{
+
+    plan_nests(&(planner){work->limits, work->list, true});
+    find_chains(work);
+    plan_nests(work);
+    nest_schedule(work->list);
 }
 
 static bool make(void *context)
@@ -326,10 +353,13 @@ static bool make(void *context)
     const making *work = context;
     gpu_plan *plan = work->plan;
     nest_list *list = &plan->nests;
-    nest_lower(list, &plan->memory, work->list, keep_nest, NULL);
+    nest_lower_for(list, &plan->memory, work->list,
+                   (nest_taker){keep_nest, (void *)work->limits, can_pool});
     if (!check_sizes(list, work->error))
         return false;
     plan_list(&(planner){work->limits, list});
+
+    nest_postpone(list, LIGHT_FLOPS, LIGHT_BYTES);
     if (!add_waves(work))
         return false;
     for (int i = 0; i < plan->kernels.count; i++) {
@@ -354,6 +384,7 @@ bool gpu_plan_make(gpu_plan *plan, const graft_host *host, const gpu_limits *lim
                    const graft_command_list *list, graft_error *error)
 {
     gpu_limits chosen = *limits;
+
     chosen.bfloat16 &= list->precision == GRAFT_PRECISION_BFLOAT16;
     making work = {plan, host, &chosen, list, error};
     return arena_guard(&plan->memory, make, &work, error);

@@ -55,6 +55,8 @@ void write_product(writer *out, const part *self)
     field_list fields = tile_fields(out, self, loads);
     const field own[] = {
         NUMBER("slices", tile->slices),
+        NUMBER("used_depth", min64(tile->depth, self->loops->piece_length)),
+        {"pools", self->loops->pools ? "true" : "false"},
         CONDITION("sliced", tile->slices > 1),
         NUMBER("squares_down", tile->squares_down),
         NUMBER("squares_across", tile->squares_across),

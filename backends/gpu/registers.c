@@ -4,10 +4,12 @@
 #include "gpu/part.h"
 
 enum {
-    MOST_ELEMENTS = 32, /* of a row, in one lane */
-    MOST_REGISTERS = 160,
+    MOST_ELEMENTS = 32,
+    MOST_AHEAD = 4,
+    /* steps whose items are on their way */ /* of a row, in one lane */
+    MOST_REGISTERS = 144,
     MOST_LANES = 256,
-    MERGED_AT_ONCE = 32,
+    MERGED_AT_ONCE = 8,
     STEPS_A_LAUNCH = 16 << 10,
 };
 
@@ -31,7 +33,7 @@ static bool is_same_item(const nest *a_link, const nest_access *a, const nest *b
            a->strides[row_axis(a_link)] == b->strides[row_axis(b_link)];
 }
 
-/* Items are loaded a step ahead. Returns the first access to the same item, or NULL for no item. */
+/* Returns the first access to the same item, or NULL for no item. */
 static const nest_access *first_item(const part *loop, const nest *link, const nest_access *access,
                                      int *number)
 {
@@ -65,7 +67,7 @@ static const char *variable(const writer *out, const nest_access *access, int la
     const nest *link = link_of(out->chain, access);
     int item;
     return link && first_item(out->chain, link, access, &item)
-               ? arena_format(out->memory, "item%d_%d", item,
+               ? arena_format(out->memory, "item%d_%d_%d", item, out->turn,
                               access->strides[row_axis(link)] ? out->element + lane : 0)
                : NULL;
 }
@@ -113,9 +115,8 @@ static void write_loads(writer *out, const part *self, const nest *link, const n
     }
 }
 
-typedef enum item_action { DECLARE, FETCH, TAKE } item_action;
-
-static void write_items(writer *out, const part *self, item_action action)
+/* Loads the items of the step that lies `ahead` into the variables of the writer's turn. */
+static void write_items(writer *out, const part *self, int ahead, bool declares)
 {
     for (int index = 0; index < self->links.count; index++) {
         const nest *link = self->links.items[index]->loops;
@@ -124,15 +125,15 @@ static void write_items(writer *out, const part *self, item_action action)
             int item;
             if (first_item(self, link, access, &item) != access)
                 continue;
+            const char *name = arena_format(out->memory, "item%d_%d", item, out->turn);
             int count = access->strides[row_axis(link)] ? elements_of(&self->fold) : 1;
-            for (int element = 0; element < count && action != FETCH; element++) {
-                if (action == TAKE)
-                    text_add(out->code, "const uint item%d_%d = ", item, element);
-                text_add(out->code, "%snext%d_%d;\n", action == DECLARE ? "uint " : "", item,
-                         element);
-            }
-            if (action == FETCH)
-                write_loads(out, self, link, access, arena_format(out->memory, "next%d", item));
+            for (int element = 0; element < count && declares; element++)
+                text_add(out->code, "uint %s_%d;\n", name, element);
+            text_add(out->code,
+                     "{\nconst uint coming = min(step + %du, %s);\n{\nconst uint step = coming;\n",
+                     ahead, number(out, self->loops->steps - 1));
+            write_loads(out, self, link, access, name);
+            text_add(out->code, "}\n}\n");
         }
     }
 }
@@ -246,24 +247,25 @@ static void write_registers(writer *out, const part *self)
     out->chain = self;
     out->variable = variable;
     write_states(out, self, false);
-    write_items(out, self, DECLARE);
-    write_items(out, self, FETCH);
+    /* The body is written out several times, each with items of its own that it loads anew at its
+     * end. They then have the other steps' time to arrive. */
+    for (out->turn = 0; out->turn < self->turns; out->turn++)
+        write_items(out, self, out->turn, true);
     write_steps(out, self);
-    write_items(out, self, TAKE);
-    text_add(out->code,
-             "{\nconst uint coming = min(step + 1u, %s);\n{\nconst uint step = coming;\n",
-             number(out, self->loops->steps - 1));
-    write_items(out, self, FETCH);
-    text_add(out->code, "}\n}\n");
-    for (int i = 0; i < self->links.count; i++)
-        write_link(out, self, self->links.items[i]->loops);
+    for (out->turn = 0; out->turn < self->turns; out->turn++) {
+        if (out->turn)
+            text_add(out->code, "if (++step == end)\nbreak;\n");
+        for (int i = 0; i < self->links.count; i++)
+            write_link(out, self, self->links.items[i]->loops);
+        write_items(out, self, self->turns, false);
+    }
     text_add(out->code, "}\n");
     write_states(out, self, true);
 }
 
 /* Whether the link runs along rows of this length, or is one value a row, and each kept element is
- * used only by the lane that holds it. Adds its items to `rows`. */
-static bool fits(const part *loop, const nest *link, int64_t length, int *rows)
+ * used only by the lane that holds it. Counts its items that are rows. */
+static bool fits(const part *loop, const nest *link, int64_t length, int *items)
 {
     const int axis = row_axis(link);
     const int64_t points =
@@ -277,7 +279,7 @@ static bool fits(const part *loop, const nest *link, int64_t length, int *rows)
         const nest_access *access = &link->accesses.items[i];
         const kept_row *row = find_row(loop, access->array);
         int item;
-        *rows += 2 * (first_item(loop, link, access, &item) == access && access->strides[axis]);
+        *items += first_item(loop, link, access, &item) == access && access->strides[axis];
         if (row &&
             (access->choices || access->offset || access->strides[axis] != (row->pitch > 1) ||
              (row->pitch > 1 && row->pitch != length)))
@@ -294,24 +296,27 @@ bool hold_in_registers(const planner *work, part *loop)
         const nest *link = loop->links.items[i]->loops;
         shape.slots = max64(shape.slots, link->sizes[row_axis(link)]);
     }
+    int items = 0;
     int held = 0;
     for (int i = 0; i < loop->links.count; i++)
-        if (!fits(loop, loop->links.items[i]->loops, shape.slots, &held))
+        if (!fits(loop, loop->links.items[i]->loops, shape.slots, &items))
             return false;
     for (int i = 0; i < loop->rows.count; i++)
         held += loop->rows.items[i].pitch > 1;
     shape.width = shape.slots % QUAD ? 1 : QUAD;
     const int most = (int)min64(MOST_LANES, work->limits->threads);
-    const int room = (int)min64(MOST_ELEMENTS, MOST_REGISTERS / max64(held, 1));
+    const int room = (int)min64(MOST_ELEMENTS, MOST_REGISTERS / max64(held + items, 1));
     while (shape.lanes < most && (elements_of(&shape) > room ||
-                                  (elements_of(&shape) > QUAD && shape.lanes < MERGED_AT_ONCE &&
+                                  (elements_of(&shape) > QUAD && shape.lanes < SUBGROUP &&
                                    rows * shape.lanes < work->limits->units * (int64_t)128)))
         shape.lanes *= 2;
     loop->write = write_registers;
     loop->fold = shape;
-    loop->threads = (int)min64(shape.lanes > 1 ? max64(shape.lanes, 32) : 128, most);
+    loop->threads = (int)min64(shape.lanes > 1 ? max64(shape.lanes, SUBGROUP) : 128, most);
     loop->shared_words = loop->threads;
     loop->groups = divide_up(rows, loop->threads / shape.lanes);
     loop->steps = STEPS_A_LAUNCH;
+    const int spare = (MOST_REGISTERS / elements_of(&shape) - held) / (int)max64(items, 1);
+    loop->turns = work->limits->straight_barriers ? 1 : (int)max64(1, min64(spare, MOST_AHEAD));
     return elements_of(&shape) <= room;
 }

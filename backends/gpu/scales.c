@@ -3,49 +3,30 @@
  * of a channel, share one value, and each element is read once. */
 #include "gpu/part.h"
 
-#include <math.h>
-
-static int constant(arena *memory, formula *code, float value)
+static int with_word(arena *memory, formula *code, graft_op op, int term, uint32_t word)
 {
-    return formula_leaf(memory, code, GRAFT_OP_CONSTANT, GRAFT_FLOAT32, 0, float_bits(value));
+    return formula_add(memory, code, op, GRAFT_UINT32, term,
+                       formula_leaf(memory, code, GRAFT_OP_CONSTANT, GRAFT_UINT32, 0, word), -1);
 }
 
-static int negated(arena *memory, formula *code, int term)
-{
-    return formula_add(memory, code, GRAFT_OP_MULTIPLY, GRAFT_FLOAT32, term,
-                       constant(memory, code, -1), -1);
-}
-
-/* `value` if no value but zero lies under `ratio` of the largest, else `otherwise`. */
-static int if_within(arena *memory, formula *code, float ratio, int value, int otherwise)
-{
-    enum { LARGEST, SMALLEST }; /* the formula's first two terms */
-    int lowest = formula_add(memory, code, GRAFT_OP_MULTIPLY, GRAFT_FLOAT32, LARGEST,
-                             constant(memory, code, ratio), -1);
-    int within = formula_add(memory, code, GRAFT_OP_LESS, GRAFT_INT32, lowest, SMALLEST, -1);
-    return formula_add(memory, code, GRAFT_OP_SELECT, GRAFT_FLOAT32, within, value, otherwise);
-}
-
-/* shaders/matrix.glsl says how the result tells the line's range. */
+/* Magnitudes order as their bits do, and negating those puts the smallest but zero on top. The
+ * result's sign is set if that one is under 2^-28 of the largest. */
 static void write_formulas(arena *memory, nest *scan)
 {
     formula *in = &scan->input;
-    int value = formula_leaf(memory, in, GRAFT_OP_LOAD, GRAFT_FLOAT32, 0, 0);
-    int zero = constant(memory, in, 0);
-    int is_zero = formula_add(memory, in, GRAFT_OP_EQUAL, GRAFT_INT32, value, zero, -1);
-    int size = formula_add(memory, in, GRAFT_OP_MAXIMUM, GRAFT_FLOAT32, value,
-                           negated(memory, in, value), -1);
-    int nonzero = formula_add(memory, in, GRAFT_OP_SELECT, GRAFT_FLOAT32, is_zero,
-                              constant(memory, in, INFINITY), size);
-    scan->folds[scan->fold_count++] = (fold){GRAFT_REDUCE_MAX, size, 0};
-    scan->folds[scan->fold_count++] = (fold){GRAFT_REDUCE_MIN, nonzero, 0};
+    int size = with_word(memory, in, GRAFT_OP_AND,
+                         formula_leaf(memory, in, GRAFT_OP_LOAD, GRAFT_UINT32, 0, 0), INT32_MAX);
+    scan->folds[scan->fold_count++] = (fold){REDUCE_LARGEST_WORD, size, 0};
+    scan->folds[scan->fold_count++] =
+        (fold){REDUCE_LARGEST_WORD, with_word(memory, in, GRAFT_OP_MULTIPLY, size, UINT32_MAX), 0};
 
     formula *out = &scan->output;
-    int largest = formula_leaf(memory, out, GRAFT_OP_RESULT, GRAFT_FLOAT32, 0, 0);
-    formula_leaf(memory, out, GRAFT_OP_RESULT, GRAFT_FLOAT32, 1, 0);
-    int minus = negated(memory, out, largest);
-    int risky = if_within(memory, out, 0x1p-44f, minus, constant(memory, out, -INFINITY));
-    int marked = if_within(memory, out, 0x1p-28f, largest, risky);
+    int largest = formula_leaf(memory, out, GRAFT_OP_RESULT, GRAFT_UINT32, 0, 0);
+    int range = formula_add(memory, out, GRAFT_OP_ADD, GRAFT_UINT32, largest,
+                            formula_leaf(memory, out, GRAFT_OP_RESULT, GRAFT_UINT32, 1, 0), -1);
+    int excess = with_word(memory, out, GRAFT_OP_ADD, range, (1u << 31) - (28u << 23));
+    int marked = formula_add(memory, out, GRAFT_OP_OR, GRAFT_UINT32, largest,
+                             with_word(memory, out, GRAFT_OP_AND, excess, 1u << 31), -1);
     LIST_ADD(memory, out->stores, (graft_store){marked, 1});
 }
 
@@ -57,10 +38,10 @@ int plan_scales(const planner *work, nest *loops, int operand)
     scan->label = "scales";
     scan->steps = loops->steps;
     nest_access read = {
-        .array = source.array, .type = GRAFT_FLOAT32, .offset = source.offset, .step = source.step};
+        .array = source.array, .type = GRAFT_UINT32, .offset = source.offset, .step = source.step};
     nest_access written = {
-        .array = work->list->array_bytes.count, .type = GRAFT_FLOAT32, .written = true};
-    nest_access scales = {.array = written.array, .type = GRAFT_FLOAT32};
+        .array = work->list->array_bytes.count, .type = GRAFT_UINT32, .written = true};
+    nest_access scales = {.array = written.array, .type = GRAFT_UINT32};
     int64_t count = 1;
     for (int axis = loops->rank - 1; axis > 0; axis--) {
         if (!source.strides[axis] || is_guarded(loops, operand, axis))

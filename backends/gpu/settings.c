@@ -2,6 +2,9 @@
 #include "common/options.h"
 #include "gpu/gpu.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 static bool set_memory_limit(void *settings, const char *value, graft_error *error)
 {
     return parse_bytes(value, &((gpu_settings *)settings)->memory_limit, error);
@@ -76,5 +79,14 @@ bool gpu_reserve(gpu_budget *budget, const gpu_limits *limits, uint64_t bytes, g
                     "out of device memory: %s is needed in one piece, and the limit is %s",
                     bytes_phrase(bytes).chars, bytes_phrase(limits->largest_allocation).chars);
     budget->used += bytes;
+    budget->peak = budget->used > budget->peak ? budget->used : budget->peak;
     return true;
+}
+
+void gpu_log_peak(const gpu_budget *budget, const graft_host *host)
+{
+    char line[64];
+    snprintf(line, sizeof line, "peak device memory: %" PRIu64 " bytes", budget->peak);
+    if (host->log)
+        host->log(host, line);
 }

@@ -24,6 +24,19 @@ typedef struct choice {
     double cycles;
 } choice;
 
+/* In a real step each kernel's code is fetched anew, and a light product has nothing to do
+ * meanwhile. Fitted to whole steps, which repeating one kernel does not show. */
+static double cold_cycles(const problem *shape, const tile_shape *tile)
+{
+    const double flops =
+        2.0 * (double)(shape->batches * shape->rows * shape->columns) * (double)shape->depth;
+    const int squares = tile->squares_down * tile->squares_across;
+    const double ending = 8 * shape->output_cost;
+    return flops > LIGHT_FLOPS ? 0
+                               : 2 * squares * (16.0 * tile->depth / tile->slices + ending) +
+                                     8 * (squares - 1) * (256 + ending);
+}
+
 static double cycles_for(const problem *shape, const choice *plan)
 {
     const tile_shape *tile = &plan->tile;
@@ -53,7 +66,8 @@ static double cycles_for(const problem *shape, const choice *plan)
     double waiting = ceil(share / resident) * (turns + 1 + squares) * LATENCY;
     double partials = (double)(shape->batches * shape->rows * shape->columns * pieces) * 8 /
                       BYTES_A_CYCLE / units;
-    return fmax(busy, waiting) + 0.8 * fmin(busy, waiting) + (pieces > 1 ? DISPATCH + partials : 0);
+    return fmax(busy, waiting) + 0.8 * fmin(busy, waiting) + cold_cycles(shape, tile) +
+           (pieces > 1 ? DISPATCH + partials : 0);
 }
 
 static void try_pieces(const problem *shape, choice next, choice *best)
@@ -102,7 +116,7 @@ static choice choose(const problem *shape)
     for (int threads = most; threads >= min64(most, 128); threads /= 2)
         for (size_t i = 0; i < LENGTH(squares); i++)
             for (int rows = 8; rows <= 256; rows *= 2)
-                for (int columns = 8; columns <= 128; columns *= 2)
+                for (int columns = shape->columns > QUAD ? 8 : QUAD; columns <= 128; columns *= 2)
                     try_depths(
                         shape,
                         (choice){
@@ -129,7 +143,7 @@ void plan_marked_tiles(const planner *work, const part *first_try)
     add_part(work, loops, again);
 }
 
-void plan_product(const planner *work, nest *loops)
+static problem problem_of(const planner *work, const nest *loops)
 {
     problem shape = {work->limits,
                      nest_count(loops, AXIS_BATCH),
@@ -137,18 +151,41 @@ void plan_product(const planner *work, nest *loops)
                      nest_count(loops, AXIS_COLUMN),
                      nest_count(loops, AXIS_SUM),
                      {0},
-                     16.0 + 2 * loops->output.terms.count};
-    if (shape.rows <= 2 || shape.columns <= 2 || shape.depth <= 2 || work->limits->threads < 4) {
+                     (16.0 + 2 * loops->output.terms.count) / (loops->pools ? POOLED_ROWS : 1)};
+    for (int operand = LEFT; operand <= RIGHT; operand++)
+        shape.quad_cost[operand] = (loads_quads(loops, operand) ? 1 : 1.85) *
+                                   (operand == LEFT && loops->guard_count ? 1.5 : 1);
+    return shape;
+}
+
+static bool is_thin(const problem *shape)
+{
+    return (shape->columns < QUAD && shape->depth <= 32) || shape->rows <= 2 ||
+           shape->columns <= 2 || shape->depth <= 2 || shape->limits->threads < 4;
+}
+
+bool product_can_pool(const planner *work, const nest *loops)
+{
+    const problem shape = problem_of(work, loops);
+    if (is_thin(&shape) || count_arrays(loops, NULL) > work->limits->bindings)
+        return false;
+    const choice best = choose(&shape);
+    return best.piece_length == shape.depth && !matrices_win(work, loops, best.cycles - DISPATCH);
+}
+
+void plan_product(const planner *work, nest *loops)
+{
+    const problem shape = problem_of(work, loops);
+    if (is_thin(&shape)) {
         nest_unfold_product(work->list->memory, loops);
         plan_fold(work, loops);
         return;
     }
-    for (int operand = LEFT; operand <= RIGHT; operand++)
-        shape.quad_cost[operand] = (loads_quads(loops, operand) ? 1 : 1.85) *
-                                   (operand == LEFT && loops->guard_count ? 1.5 : 1);
-    choice best = choose(&shape);
-    if (plan_matrix(work, loops, best.cycles))
+    const choice best = choose(&shape);
+    if (!loops->pools && matrices_win(work, loops, best.cycles)) {
+        plan_matrix(work, loops);
         return;
+    }
     nest *finish =
         best.piece_length < shape.depth ? nest_split(work->list, loops, best.piece_length) : NULL;
     int64_t groups = loops->sizes[0] * shape.batches * divide_up(shape.rows, best.tile.rows) *
@@ -162,6 +199,5 @@ void plan_product(const planner *work, nest *loops)
                             (double)shape.depth,
                     .heavy = groups > 4 * (int64_t)work->limits->units,
                     .tile = best.tile});
-    if (finish)
-        plan_fold(work, finish);
+    plan_finish(work, finish);
 }

@@ -70,7 +70,8 @@ void plan_transform(const planner *work, nest *loops)
         lines *= 2;
     add_part(work, loops,
              (part){.write = write_transform,
-                    .threads = (int)min64(lines * length > 1024 ? 256 : 128, work->limits->threads),
+                    .threads = (int)min64(max64(128, round_up(lines * length / 2, 128)),
+                                          work->limits->threads),
                     .shared_words = 2 * (int)round_up(lines * length, BANKS),
                     .groups = divide_up(all, lines),
                     .work = 200.0 * (double)(all * length),

@@ -137,6 +137,7 @@ static void read_limits(graft_backend_device *device, const gpu_settings *settin
 
 static void close_device(graft_backend_device *device)
 {
+    gpu_log_peak(&device->budget, device->host);
     if (device->queue)
         clReleaseCommandQueue(device->queue);
     if (device->context)

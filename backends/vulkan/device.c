@@ -186,6 +186,7 @@ void vulkan_close(graft_backend_device *device)
 {
     if (device->handle) {
         device->vk.vkDeviceWaitIdle(device->handle);
+        gpu_log_peak(&device->budget, device->host);
         memory_destroy(device);
         queue_destroy(device);
         device->vk.vkDestroyDevice(device->handle, NULL);

@@ -31,7 +31,8 @@ static bool is_computed(const graft_node *node)
 
 static const graft_node *find_same(const compiler *work, const graft_node *node)
 {
-    if (view_is_trivial(node))
+    if (view_is_trivial(node) || (node->kind == &reshape_kind && !value_of(work, node)->opaque &&
+                                  is_computed(same_as(work, node->inputs[0]))))
         return same_as(work, node->inputs[0]);
     if (node->kind->role == NODE_IDENTITY && !node->kind->stores &&
 
@@ -100,6 +101,7 @@ static void measure(compiler *work, const graft_node *node, bool *follows)
     value *own = value_of(work, node);
     bool command = node->kind->role == NODE_COMMAND;
     follows[node->id] = command;
+    bool reshaped = false; /* such a value is fused only if it lies in row-major order */
     own->size = 1;
     own->layout = command ? command_layout(node) : GRAFT_ROW_MAJOR;
     for (int i = 0; i < operand_count(node); i++) {
@@ -111,18 +113,21 @@ static void measure(compiler *work, const graft_node *node, bool *follows)
         own->size += held->root || !is_computed(holder) ? 1 : held->size;
         if (direct && !command) {
             follows[node->id] |= follows[holder->id] && held->uses == 1;
+            reshaped |= !shape_equal(shape_squeeze(holder->shape), shape_squeeze(node->shape));
             if (held->layout == GRAFT_CHANNELS_LAST && has_channels(node, holder->shape.sizes[1]))
                 own->layout = GRAFT_CHANNELS_LAST;
         }
-        bool slides = node->attributes.window.groups;
+        /* A pooling's gradient reads little beside what it writes. */
+        bool slides = node->attributes.window.groups &&
+                      node->attributes.opcode != GRAFT_COMMAND_MAX_POOL_GRADIENT;
         if (slides && is_computed(holder) && !holder->kind->stores &&
             held->layout == GRAFT_ROW_MAJOR &&
             has_channels(holder, node->inputs[i]->shape.sizes[1]))
             held->layout = GRAFT_CHANNELS_LAST;
     }
-    if (node->kind->stores)
+    if (node->kind->stores || reshaped)
         own->layout = GRAFT_ROW_MAJOR;
-    own->root |= follows[node->id] || own->alone || own->size > LARGEST_EXPRESSION;
+    own->root |= follows[node->id] || own->alone || own->pinned || own->size > LARGEST_EXPRESSION;
 }
 
 /* A history that is only assigned, to an array that nothing reads, is recorded straight into it. */
@@ -149,7 +154,11 @@ void analyse(compiler *work)
 {
     const graft_graph *graph = work->graph;
     for (int id = 0; id < graph->count; id++) {
-        work->values[id] = (value){.alone = work->values[id].alone, .home = NONE, .array = NONE};
+        work->values[id] = (value){.alone = work->values[id].alone,
+                                   .opaque = work->values[id].opaque,
+                                   .pinned = work->values[id].pinned,
+                                   .home = NONE,
+                                   .array = NONE};
         work->values[id].same = find_same(work, graph->nodes[id]);
     }
     mark_live(work);

@@ -15,6 +15,8 @@ typedef struct value {
     int size;    /* terms in its expression, up to the roots below it */
     bool root;   /* computed in one place only */
     bool alone;  /* fused with nothing */
+    bool opaque; /* a reshape that no expression can be carried across */
+    bool pinned; /* a root, since it does not fit the groups that would compute it */
     bool stored; /* some other command loads it */
     graft_layout layout;
     int home;                 /* the group that first computes it, or NONE */
@@ -40,6 +42,7 @@ typedef struct compiler {
     const graft_graph *graph;
     value *values;
     int walk;
+    bool misfit;        /* some view of the group being written cannot take its shape */
     LIST(group) groups; /* each loads only from earlier ones */
     LIST(graft_array *) bindings;
     LIST(uint64_t) array_bytes;
@@ -67,11 +70,14 @@ bool operand_needs_memory(const graft_node *node, int input);
 /* The view through which `node` reads its holder. False if the holder's layout forbids it. */
 bool locate(const compiler *work, const graft_node *node, graft_view *view);
 
-/* Finds live nodes, roots and layouts. It keeps `alone`, and resets everything else. */
+/* Finds live nodes, roots and layouts. It keeps `alone`, `opaque` and `pinned`, and resets
+ * everything else.
+ */
 void analyse(compiler *work);
 void fuse(compiler *work);
-/* Makes one command a group. */
-void emit(compiler *work);
+/* Makes one command a group. False if it had to pin values or make reshapes opaque: then start
+ * again. */
+bool emit(compiler *work);
 /* Wraps each loop's commands in a scan, and orders them all so that every read of an array comes
  * before its assignment. */
 void schedule(compiler *work);

@@ -57,10 +57,10 @@ static graft_view view_of(const compiler *work, const graft_node *node)
     return view;
 }
 
-/* A member's shape differs from the group's only in axes of size 1. */
+/* A member's shape may differ from the group's by a reshape. */
 static int add_view(builder *out, graft_view view)
 {
-    view_reshape(&view, out->shape);
+    out->work->misfit |= !view_reshape(&view, out->shape);
     return LIST_ADD(out->work->memory, out->views, view);
 }
 
@@ -190,8 +190,31 @@ static void emit_output(compiler *work, int index, graft_command *command)
     command->output = finish(&out);
 }
 
-void emit(compiler *work)
+/* A value from beyond a reshape that several places use is better stored than left in the way. */
+static bool pin_shared(compiler *work, const group *source)
 {
+    bool any = false;
+    for (int i = 0; i < source->output.count; i++) {
+        const graft_node *node = source->output.items[i];
+        value *own = value_of(work, node);
+        if (!own->root && own->uses > 2 && !shape_equal(node->shape, source->first->shape))
+            any = own->pinned = true;
+    }
+    return any;
+}
+
+static void block_reshapes(compiler *work, node_list members)
+{
+    for (int index = 0; index < members.count; index++)
+        for (int i = 0; i < operand_count(members.items[index]); i++)
+            for (const graft_node *node = members.items[index]->inputs[i];
+                 same_as(work, node) != node; node = node->inputs[0])
+                value_of(work, node)->opaque = true;
+}
+
+bool emit(compiler *work)
+{
+    bool sound = true;
     number_arrays(work);
     work->commands.count = 0;
     for (int index = 0; index < work->groups.count; index++) {
@@ -217,5 +240,12 @@ void emit(compiler *work)
                     view_of(work, first->inputs[command->operand_count]);
         emit_output(work, index, command);
         LIST_ADD(work->memory, work->commands, command);
+        if (work->misfit && !pin_shared(work, source)) {
+            block_reshapes(work, source->input);
+            block_reshapes(work, source->output);
+        }
+        sound &= !work->misfit;
+        work->misfit = false;
     }
+    return sound;
 }

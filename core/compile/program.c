@@ -1,6 +1,7 @@
 /* Drives the compiler, and hands its commands to the device. */
 #include "compile/compile.h"
 #include "compile/fallback.h"
+#include "compile/stream.h"
 
 #include <graft/program.h>
 
@@ -15,7 +16,13 @@ struct graft_program {
     graft_backend_program *handle;
     bool created;
     split_program *split; /* in place of the handle, when the fallback runs some commands */
+    slot_ring *slots;
 };
+
+slot_ring **program_slots(graft_program *program)
+{
+    return &program->slots;
+}
 
 typedef struct compilation {
     graft_program *program;
@@ -95,7 +102,9 @@ static bool make_commands(compiler *work, graft_device *device, bool *lacking, g
     for (;;) {
         analyse(work);
         fuse(work);
-        emit(work);
+        if (!emit(work))
+            continue;
+
         if (!check_arrays(work, device, error))
             return false;
         bool changed;
@@ -133,7 +142,7 @@ static bool compile(void *context)
                      .graph = job->graph,
                      .values = ARENA_NEW(&program->memory, value, job->graph->count)};
     for (int id = 0; id < job->graph->count; id++)
-        work.values[id].alone = job->unfused;
+        work.values[id].alone = work.values[id].opaque = job->unfused;
     bool lacking = false;
     if (!make_commands(&work, program->device, &lacking, job->error))
         return false;
@@ -194,6 +203,7 @@ void graft_program_free(graft_program *program)
 {
     if (!program)
         return;
+    slots_free(program->slots);
     split_free(program->split);
     if (program->created) {
         graft_device_wait(program->device, NULL);

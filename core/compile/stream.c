@@ -1,4 +1,6 @@
 /* Streams. Each stage takes the chunks in order, as soon as the stage before has finished them. */
+#include "compile/stream.h"
+
 #include "base/shape.h"
 #include "plugin/device.h"
 
@@ -16,6 +18,12 @@ typedef struct slot {
     graft_backend_lane *lanes[PORTS];
     void *memory[PORTS]; /* a lane's, or else from malloc */
 } slot;
+
+struct slot_ring {
+    graft_device *device;
+    int depth;
+    slot slots[]; /* the first has the caller's arrays */
+};
 
 typedef struct stream {
     graft_stream_params params;
@@ -68,15 +76,42 @@ static bool open_port(stream *flow, slot *place, int port, graft_error *error)
     return place->memory[port];
 }
 
-static void close_slot(const stream *flow, slot *place)
+void slots_free(slot_ring *ring)
 {
-    for (int port = 0; port < PORTS; port++) {
-        if (place->lanes[port])
-            flow->device->backend->close_lane(flow->device->handle, place->lanes[port]);
-        else if (!flow->has_lanes)
-            free(place->memory[port]);
-        graft_array_free(place->arrays[port]);
+    for (int i = 0; ring && i < ring->depth * PORTS; i++) {
+        const slot *place = &ring->slots[i / PORTS];
+        if (place->lanes[i % PORTS])
+            ring->device->backend->close_lane(ring->device->handle, place->lanes[i % PORTS]);
+        else if (!ring->device->backend->open_lane)
+            free(place->memory[i % PORTS]);
+        graft_array_free(place->arrays[i % PORTS]);
     }
+    free(ring);
+}
+
+static bool find_slots(stream *flow, graft_error *error)
+{
+    const int depth = flow->params.depth;
+    slot_ring **kept = program_slots(flow->params.programs[0]);
+    bool fits = *kept && (*kept)->depth == depth;
+    for (int port = 0; fits && port < PORTS; port++)
+        fits = (*kept)->slots->arrays[port] == port_array(&flow->params, port);
+    if (!fits) {
+        slots_free(*kept);
+        *kept = allocate(1, sizeof(slot_ring) + (size_t)depth * sizeof(slot), error);
+        if (!*kept)
+            return false;
+        **kept = (slot_ring){flow->device, depth};
+    }
+    flow->bound = flow->slots = (*kept)->slots;
+    for (int i = 0; !fits && i < depth * PORTS; i++) {
+        if (!open_port(flow, &flow->slots[i / PORTS], i % PORTS, error)) {
+            slots_free(*kept);
+            *kept = NULL;
+            return false;
+        }
+    }
+    return true;
 }
 
 static bool bind(stream *flow, const slot *place, graft_error *error)
@@ -221,20 +256,15 @@ bool graft_stream_run(const graft_stream_params *params, graft_error *error)
                    .lock = PTHREAD_MUTEX_INITIALIZER,
                    .progress = PTHREAD_COND_INITIALIZER,
                    .end = INT64_MAX};
-    const int depth = flow.params.depth = params->depth ? params->depth : 3;
-    flow.bound = flow.slots = allocate((size_t)depth, sizeof(slot), error);
-    bool done = flow.slots && graft_device_wait(flow.device, error);
-    for (int i = 0; done && i < depth * PORTS; i++)
-        done = open_port(&flow, &flow.slots[i / PORTS], i % PORTS, error);
-    if (done && (done = bind(&flow, flow.slots, error))) {
+    flow.params.depth = params->depth ? params->depth : 3;
+    bool done = graft_device_wait(flow.device, error) && find_slots(&flow, error) &&
+                bind(&flow, flow.slots, error);
+    if (done) {
         run_stages(&flow);
         graft_device_wait(flow.device, NULL);
         done = bind(&flow, flow.slots, error) &&
                (!flow.error.status || FAIL(error, flow.error.status, "%s", flow.error.message));
     }
-    for (int i = 0; flow.slots && i < depth; i++)
-        close_slot(&flow, &flow.slots[i]);
-    free(flow.slots);
     pthread_cond_destroy(&flow.progress);
     pthread_mutex_destroy(&flow.lock);
     if (params->times)

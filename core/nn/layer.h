@@ -31,6 +31,8 @@ parameter bias_of(const char *name, int64_t count, double fan_in);
 graft_node *affine(graft_node *x, graft_node *weights, graft_node *bias);
 /* Shapes a vector so that it broadcasts along one axis of x. */
 graft_node *along_axis(graft_node *vector, const graft_node *x, int axis);
+/* Cuts [batch, count * units] into its gates. */
+void split_gates(graft_node *x, int count, graft_node **gates);
 /* Applies the layer's body, which must keep the shape. */
 graft_node *branch(network *net, const call *layer, graft_node *x);
 /* While training, zeroes each element with this chance and scales the rest up. */

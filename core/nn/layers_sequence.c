@@ -30,8 +30,7 @@ static graft_node *gate_gradient(graft_node *node, int input, graft_node *upstre
                            graft_reshape(upstream, one));
 }
 
-/* Cuts [batch, count * units] into its gates. */
-static void split_gates(graft_node *x, int count, graft_node **gates)
+void split_gates(graft_node *x, int count, graft_node **gates)
 {
     static const node_kind kind = {"gate", NODE_IDENTITY, gate_gradient};
     graft_shape shape = graft_node_shape(x);

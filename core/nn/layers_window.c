@@ -69,8 +69,8 @@ static graft_node *deconv2d(network *net, const call *layer, graft_node *x)
     return convolve(net, layer, x, 2, true);
 }
 
-/* relu, and a channel's shift or positive factor, keep the order within a window, so pooling can
- * come before them. They and their gradients then handle the smaller, pooled array. */
+/* relu, tanh and a channel's shift or positive factor, keep the order within a window, so pooling
+ * can come before them. They and their gradients then handle the smaller, pooled array. */
 static graft_node *pool_early(graft_node *x, const graft_window_params *window)
 {
     if (!x)
@@ -78,6 +78,8 @@ static graft_node *pool_early(graft_node *x, const graft_window_params *window)
     if (x->kind == &relu_kind)
         return graft_relu(pool_early(x->inputs[1], window));
     const graft_op op = x->attributes.op;
+    if (op == GRAFT_OP_TANH)
+        return graft_tanh(pool_early(x->inputs[0], window));
     graft_node *each = x->input_count == 2 && x->inputs[1]->kind == &broadcast_kind
                            ? x->inputs[1]->inputs[0]
                            : NULL;

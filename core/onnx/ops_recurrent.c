@@ -42,8 +42,8 @@ static void gru_step(const cell *own, graft_node *const *states, graft_node *inw
 {
     enum { KEEP, RESET, FRESH, GATES };
     graft_node *inputs[GATES], *looped[GATES], *weights[GATES], *biases[GATES];
-    graft_split(inward, 1, GATES, NULL, inputs);
-    graft_split(affine(states[0], own->weights, own->bias), 1, GATES, NULL, looped);
+    split_gates(inward, GATES, inputs);
+    split_gates(affine(states[0], own->weights, own->bias), GATES, looped);
     graft_split(own->weights, 0, GATES, NULL, weights);
     graft_split(own->bias, 0, GATES, NULL, biases);
     graft_node *keep = activate(own, 0, graft_add(inputs[KEEP], looped[KEEP]));
@@ -67,7 +67,7 @@ static void lstm_step(const cell *own, graft_node *const *states, graft_node *in
 {
     enum { IN, OUT, FORGET, CANDIDATE, GATES };
     graft_node *sums[GATES];
-    graft_split(graft_add(affine(states[0], own->weights, NULL), inward), 1, GATES, NULL, sums);
+    split_gates(graft_add(affine(states[0], own->weights, NULL), inward), GATES, sums);
     next[1] = graft_add(
         graft_multiply(lstm_gate(own, FORGET, sums, states[1]), states[1]),
         graft_multiply(lstm_gate(own, IN, sums, states[1]), activate(own, 1, sums[CANDIDATE])));

@@ -43,7 +43,8 @@ typedef struct graft_stream_params {
     graft_stream_times *times; /* may be NULL */
 } graft_stream_params;
 
-/* Returns once every chunk is drained, or at the first failure. */
+/* Returns once every chunk is drained, or at the first failure. The first program keeps the copies
+ * of the arrays, for its next stream. */
 GRAFT_API bool graft_stream_run(const graft_stream_params *params, graft_error *error);
 
 #ifdef __cplusplus
