@@ -46,7 +46,7 @@ static array_use *use_of(builder *work, const nest_access *access)
 }
 
 #define EACH_ARRAY_ACCESS(access, loops)                                                           \
-    for (const nest_access *access = (loops)->accesses.items;                                      \
+    for (const nest_access *(access) = (loops)->accesses.items;                                    \
          (access) < (loops)->accesses.items + (loops)->accesses.count; (access)++)                 \
         if ((access)->array != GRAFT_NO_ARRAY)
 
@@ -153,7 +153,7 @@ static void add_locals(builder *work, const nest *loops, chain *made, bool whole
         array_use *use = use_of(work, access);
         uint64_t *bytes = &work->root->array_bytes.items[access->array];
         const bool inside = access->array >= work->root->binding_count &&
-                            use->accesses == work->all_accesses[access->array];
+                            use->accesses == work->all_accesses[access->array] && !access->step;
         if (!access->written || use->local || (int64_t)*bytes > use->period ||
             !(inside || whole_scan))
             continue;
@@ -292,7 +292,7 @@ static void schedule_scan(builder *work, nest *scan)
     bool whole = true;
     for (int i = 0; whole && i < body->nests.count; i++)
         whole = try_to_join(work, body->nests.items[i]);
-    if (whole && work->size.work * (double)scan->steps > PARALLEL_CYCLES)
+    if (whole && work->size.samples > 1 && work->size.work * (double)scan->steps > PARALLEL_CYCLES)
         scan->plan = make_chain(work, scan->steps);
     else
         schedule(work, body);

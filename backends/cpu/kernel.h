@@ -210,6 +210,7 @@ typedef struct kernel_set {
     /* One that does both, on the inner's inputs and then the outer's others; or NULL. */
     operation *(*joined)(operation *outer, int side, operation *inner);
     unit_kernel *run[JOB_KINDS];
+    bool fuses; /* a multiplication and an addition, with one rounding */
 } kernel_set;
 
 extern const kernel_set kernels_baseline, kernels_avx2, kernels_avx512;

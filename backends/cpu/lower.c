@@ -14,6 +14,7 @@ enum {
 
 typedef struct planner {
     const machine *cpu;
+    arena *memory;
     nest_list *list;
     const graft_command *scan; /* the one whose body `list` is, or NULL */
     nest_list *outer;          /* where that scan will stand */
@@ -21,17 +22,17 @@ typedef struct planner {
 } planner;
 
 /* A view that is the same in every step can be prepared before the scan. */
-static nest_list *list_for(const planner *work, const graft_view *view)
+static bool is_steady(const planner *work, const graft_view *view)
 {
     if (!work->scan || view->step)
-        return work->list;
+        return false;
     for (int index = 0; index < work->scan->body_count; index++) {
         const graft_expression *output = &work->scan->body[index]->output;
         for (int i = 0; i < output->store_count; i++)
             if (output->views[output->stores[i].view].array == view->array)
-                return work->list;
+                return false;
     }
-    return work->outer;
+    return true;
 }
 
 static void take_nest(void *user, nest_list *unused, nest *loops)
@@ -39,8 +40,9 @@ static void take_nest(void *user, nest_list *unused, nest *loops)
     const planner *work = user;
     loops->steps = work->scan ? work->scan->steps : 0;
     if (suits_winograd(work->cpu, work->command))
-        plan_winograd(work->cpu, work->list, list_for(work, &work->command->operands[RIGHT]), loops,
-                      work->command);
+        plan_winograd(work->cpu, work->list,
+                      is_steady(work, &work->command->operands[RIGHT]) ? work->outer : work->list,
+                      loops, work->command);
     else
         (loops->product      ? plan_product
          : loops->transforms ? plan_transform
@@ -51,7 +53,7 @@ static void lower(planner work, const graft_command *command)
 {
     nest_list unused;
     work.command = command;
-    nest_lower(&unused, work.list->memory,
+    nest_lower(&unused, work.memory,
                &(graft_command_list){.command_count = 1, .commands = &command}, take_nest, &work);
 }
 
@@ -100,9 +102,9 @@ static void rearrange(planner work, graft_command *command, int operand, const a
 {
     graft_view *source = &command->operands[operand];
     const graft_view whole = lay_out(work.list, source, wanted);
-    const char *label = arena_format(work.list->memory, "%s, copy", command->label);
-    work.list = list_for(&work, source);
-    work.scan = work.list == work.outer ? NULL : work.scan;
+    const char *label = arena_format(work.memory, "%s, copy", command->label);
+    if (is_steady(&work, source))
+        work = (planner){work.cpu, work.memory, work.outer};
     graft_view inside = whole;
     for (int axis = 0; axis < whole.shape.rank; axis++)
         inside.offset += wanted->before[axis] * whole.strides[axis];
@@ -187,7 +189,7 @@ static void arrange_right(planner work, graft_command *command, int operand, int
                           int64_t rows)
 {
     const graft_view *view = &command->operands[operand];
-    const bool hoisted = list_for(&work, view) == work.outer;
+    const bool hoisted = is_steady(&work, view);
     if (view->strides[column_axis] > 1 && view->shape.sizes[column_axis] > 1 &&
         (hoisted ? rows > 1 : rows >= 512 && graft_shape_count(&view->shape) <= RIGHT_WORDS))
         rearrange(work, command, operand, &(arrangement){column_axis, true});
@@ -218,7 +220,7 @@ static void plan_scan(planner work, const graft_command *command)
     nest_list *body = ARENA_NEW(list->memory, nest_list, 1);
     *body = (nest_list){list->memory, .array_bytes = list->array_bytes, list->binding_count};
     for (int i = 0; i < command->body_count; i++)
-        plan_command((planner){work.cpu, body, command, list}, *command->body[i]);
+        plan_command((planner){work.cpu, work.memory, body, command, list}, *command->body[i]);
     nest *scan = ARENA_NEW(list->memory, nest, 1);
     *scan = (nest){command->label, .steps = command->steps, .body = body};
     nest_close_scan(list, scan);
@@ -252,5 +254,5 @@ void plan_commands(const machine *cpu, nest_list *out, arena *memory,
     arrays.command_count = 0;
     nest_lower(out, memory, &arrays, NULL, NULL);
     for (int i = 0; i < list->command_count; i++)
-        plan_command((planner){cpu, out}, *list->commands[i]);
+        plan_command((planner){cpu, memory, out}, *list->commands[i]);
 }

@@ -278,10 +278,11 @@ static void compile_input(const machine *cpu, arena *memory, const nest *loops, 
     int kept[2 * MOST_FOLDS];
     for (int i = 0; i < 2 * work->fold_count; i++)
         kept[i] = work->folds[i / 2].sources[i % 2];
-    work->input = routine_compile(memory, cpu->kernels, loops, &loops->input, row_axis, column_axis,
-                                  kept, 2 * work->fold_count);
+    const routine input = routine_compile(memory, cpu->kernels, loops, &loops->input, row_axis,
+                                          column_axis, kept, 2 * work->fold_count);
     for (int i = 0; i < 2 * work->fold_count; i++)
-        work->folds[i / 2].sources[i % 2] = work->input.places[kept[i]];
+        work->folds[i / 2].sources[i % 2] = input.places[kept[i]];
+    work->input = input;
 }
 
 /* Results that no cache would hold, and that are not updates in place. */

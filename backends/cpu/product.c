@@ -2,6 +2,7 @@
 #include "cpu/plan.h"
 
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -95,7 +96,7 @@ void cut_product(const machine *cpu, job *work, int threads)
         work->blas ? WIDEST_BLOCK : min64(WIDEST_BLOCK, RIGHT_WORDS / work->depth / panel * panel);
     /* The processor prefetches past the end of a row of results, into another thread's. */
     const int64_t edge = 4 + min64(64, 4096 / work->depth);
-    double best = 0;
+    double best = INFINITY;
     for (int64_t most_columns = widest; most_columns > 0; most_columns -= panel) {
         const int64_t width = even_part(columns, most_columns, panel);
         const int64_t fewest = keeps_sums ? divide_up(rows, SUM_WORDS / width) : 1;
@@ -106,7 +107,7 @@ void cut_product(const machine *cpu, job *work, int threads)
                 (double)((height + (work->packs ? 12 : 4)) * (min64(width, columns) + edge));
             /* A thread that starts late or runs slowly holds up the rest for part of a block. */
             const double cost = block * ((double)divide_up(units, ways) + (ways > 1 ? 0.1 : 0));
-            if (!best || cost < best) {
+            if (cost < best) {
                 best = cost;
                 work->rows = height;
                 work->columns = width;

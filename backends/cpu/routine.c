@@ -27,6 +27,12 @@ static void count_uses(assembler *work, const formula *code, const int *kept, in
     }
 }
 
+static int append(assembler *work, instruction next)
+{
+    work->out.code.items[work->out.code.count] = next;
+    return work->out.code.count++;
+}
+
 static bool is_contiguous(const assembler *work, const nest_access *access)
 {
     return access->type != GRAFT_UINT8 && access->strides[work->out.column_axis] == 1;
@@ -58,7 +64,7 @@ static int add_term(assembler *work, const graft_term *term)
         return next.inputs[0];
     work->out.gathers_rows |= term->op == GRAFT_OP_GATHER && next.spread == SPREAD_ALL &&
                               work->out.code.items[next.inputs[0]].spread == SPREAD_ROWS;
-    return LIST_ADD(work->memory, work->out.code, next);
+    return append(work, next);
 }
 
 /* Philox makes four words at once. Later terms that want another of them follow it directly. */
@@ -80,7 +86,7 @@ static void add_other_words(assembler *work, int first)
         other.op = OP_OTHER_WORD;
         other.slot = terms[term].slot;
         work->out.code.items[leader].other_words++;
-        LIST_ADD(work->memory, work->out.code, other);
+        append(work, other);
     }
 }
 
@@ -90,12 +96,12 @@ static void add_stores(assembler *work, const formula *code)
         const int source = work->out.places[code->stores.items[i].term];
         /* An earlier store might overwrite the memory that it points at. */
         work->out.code.items[source].in_place &= i == 0;
-        LIST_ADD(work->memory, work->out.code,
-                 (instruction){.op = OP_STORE,
-                               .spread = SPREAD_ALL,
-                               .access = &work->loops->accesses.items[code->stores.items[i].view],
-                               .input_count = 1,
-                               .inputs = {source}});
+        append(work,
+               (instruction){.op = OP_STORE,
+                             .spread = SPREAD_ALL,
+                             .access = &work->loops->accesses.items[code->stores.items[i].view],
+                             .input_count = 1,
+                             .inputs = {source}});
     }
 }
 
@@ -209,12 +215,13 @@ routine routine_compile(arena *memory, const kernel_set *kernels, const nest *lo
     const int count = code->terms.count;
     assembler work = {memory, kernels, loops,
                       .out = {.row_axis = row_axis, .column_axis = column_axis}};
-    if (count < 1)
-        return work.out;
-    work.terms = arena_copy(memory, code->terms.items, (size_t)count * sizeof(graft_term));
+    work.terms = ARENA_NEW(memory, graft_term, count);
+    for (int term = 0; term < count; term++)
+        work.terms[term] = code->terms.items[term];
     work.term_count = count;
     work.uses = ARENA_NEW(memory, int, count);
     work.out.places = ARENA_NEW(memory, int, count);
+    work.out.code.items = ARENA_NEW(memory, instruction, count + code->stores.count);
     count_uses(&work, code, kept, kept_count);
     for (int term = 0; term < count; term++) {
         if (work.out.places[term] || !work.uses[term])

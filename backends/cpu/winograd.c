@@ -53,7 +53,7 @@ static bool is_channels_last(const graft_view *view)
 bool suits_winograd(const machine *cpu, const graft_command *command)
 {
     const graft_window *window = &command->window;
-    if (command->opcode < GRAFT_COMMAND_CONV ||
+    if (!cpu->kernels->fuses || command->opcode < GRAFT_COMMAND_CONV ||
         command->opcode > GRAFT_COMMAND_CONV_FILTER_GRADIENT || window->groups != 1 ||
         window->size[0] != 1 || window->pad[0] || !is_channels_last(&command->operands[LEFT]))
         return false;

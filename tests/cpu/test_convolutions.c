@@ -22,18 +22,21 @@ typedef struct sums {
     int64_t count, terms;
 } sums;
 
+static int64_t side_of(const problem *task, int64_t side)
+{
+    return (side + task->pad + task->pad - task->size) / task->stride + 1;
+}
+
 static problem filled(problem task)
 {
     task.size = task.size ? task.size : 3;
     task.stride = task.stride ? task.stride : 1;
     task.groups = task.groups ? task.groups : 1;
-    const int64_t lost = task.size - 2 * task.pad;
     task.shapes[PICTURES] = GRAFT_SHAPE(task.samples, task.channels, task.height, task.width);
     task.shapes[FILTERS] =
         GRAFT_SHAPE(task.outputs, task.channels / task.groups, task.size, task.size);
-    task.shapes[OUTPUTS] =
-        GRAFT_SHAPE(task.samples, task.outputs, (task.height - lost) / task.stride + 1,
-                    (task.width - lost) / task.stride + 1);
+    task.shapes[OUTPUTS] = GRAFT_SHAPE(task.samples, task.outputs, side_of(&task, task.height),
+                                       side_of(&task, task.width));
     for (int i = 0; i < TENSORS; i++)
         task.values[i] = random_floats(graft_shape_count(&task.shapes[i]));
     return task;
@@ -41,7 +44,8 @@ static problem filled(problem task)
 
 static void add_terms(const problem *task, int wanted, int64_t output, sums *into)
 {
-    const int64_t *made = task->shapes[OUTPUTS].sizes;
+    const int64_t made[] = {task->samples, task->outputs, side_of(task, task->height),
+                            side_of(task, task->width)};
     const int64_t inner = task->channels / task->groups;
     const int64_t filter = output / made[3] / made[2] % made[1];
     const int64_t sample = output / made[3] / made[2] / made[1];
@@ -167,6 +171,10 @@ static double typical_error(const sums *wanted, const float *values)
 /* Planar pictures take the direct kernel, and channels-last ones Winograd's. */
 static void winograd_errs_no_more_than_a_plain_sum(void **state)
 {
+#ifdef __x86_64__
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        skip();
+#endif
     graft_device *device = open_device("cpu", NULL);
     for (int64_t channels = 32; channels <= 128; channels *= 2) {
         problem task = filled((problem){2, channels, 16, 16, channels, 1});

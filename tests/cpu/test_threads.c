@@ -95,5 +95,29 @@ static void a_huge_result_has_ragged_rows(void **state)
     graft_device_free(device);
 }
 
+/* Such a matrix is read in long streams, and its rows are wider than a tile. */
+static void a_row_times_a_huge_matrix(void **state)
+{
+    enum { DEPTH = 515, COLUMNS = 8201 };
+    graft_device *device = open_device("cpu", NULL);
+    graft_graph *graph = graft_graph_create(&last_error);
+    const float *row = random_floats(DEPTH);
+    const float *matrix = random_floats((int64_t)DEPTH * COLUMNS);
+    graft_array *arrays[] = {float_array(device, GRAFT_SHAPE(1, DEPTH), row),
+                             float_array(device, GRAFT_SHAPE(DEPTH, COLUMNS), matrix)};
+    const float *sums = evaluate(
+        device, graph, graft_matmul(graft_input(graph, arrays[0]), graft_input(graph, arrays[1])));
+    for (int64_t column = 0; column < COLUMNS; column++) {
+        double exact = 0;
+        for (int64_t k = 0; k < DEPTH; k++)
+            exact += (double)row[k] * (double)matrix[k * COLUMNS + column];
+        assert_near(sums[column], exact, 3e-5);
+    }
+    graft_array_free(arrays[0]);
+    graft_array_free(arrays[1]);
+    graft_graph_free(graph);
+    graft_device_free(device);
+}
+
 RUN_TESTS(TEST(any_number_of_threads_gives_the_same_bits), TEST(chains_train_as_the_reference_does),
-          TEST(a_huge_result_has_ragged_rows))
+          TEST(a_huge_result_has_ragged_rows), TEST(a_row_times_a_huge_matrix))

@@ -32,6 +32,7 @@ INLINE void open_inputs(const value *values, const int *inputs, const int count,
             const uint32_t *a = in[0].at, *b = in[1].at, *c = in[2].at, *d = in[3].at,             \
                            *e = in[4].at;                                                          \
             uint32_t *out = line;                                                                  \
+            (void)b, (void)c, (void)d, (void)e;                                                    \
             do {                                                                                   \
                 EACH_LANE (i, LANES)                                                               \
                     out[i] = (uint32_t)(formula);                                                  \

@@ -36,10 +36,11 @@ INLINE partial merge(intake kind, partial old, partial next)
     if (adds_up(kind))
         return (partial){a + b};
     if (!has_position(kind))
-        return (partial){choose(a != a, a, choose(kind == TAKE_MAX ? a > b : a < b, a, b))};
-    ints wins = ~(b <= a) & (a == a);
+        return (partial){choose(nan_lanes(a), a, choose(kind == TAKE_MAX ? a > b : a < b, a, b))};
+    ints wins = ~(b <= a) & ~nan_lanes(a);
     if (kind == TAKE_ARGMAX)
-        wins |= ((a == b) | ((a != a) & (b != b))) & ((ints)next.position < (ints)old.position);
+        wins |=
+            ((a == b) | (nan_lanes(a) & nan_lanes(b))) & ((ints)next.position < (ints)old.position);
     return (partial){choose(wins, b, a), choose(wins, next.position, old.position)};
 }
 

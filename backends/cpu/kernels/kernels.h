@@ -165,7 +165,7 @@ typedef struct strip {
 } strip;
 
 /* Grants and forgets the wishes. */
-void multiply_strip(const strip *at, workspace *space);
+void multiply_strip(const strip *whole, workspace *space);
 /* Copies the right operand into panels of [depth][PANEL_COLUMNS], and points the strip and
  * `offsets` at them. The columns lie `stride` apart. */
 void pack_right(strip *at, int64_t *offsets, int64_t stride, float *panels);

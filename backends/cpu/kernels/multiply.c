@@ -24,6 +24,7 @@ typedef struct block {
     int64_t point[NEST_RANK]; /* the piece, the batch and the first column */
     range rows, columns, depth;
     tile out;
+    int64_t row_offsets[TALLEST_STRIP + 2 * WIDEST_VECTOR];
 } block;
 
 /* What the output formula will read and write for these rows. */
@@ -73,8 +74,7 @@ static void multiply_rows(const job *work, workspace *space, block *part, strip 
     const int64_t pitch = round_up(at->columns, LANES);
     const int64_t height = TALLEST_STRIP / (pitch <= 32 ? 1 : pitch <= 64 ? 2 : 4);
     float *const buffer = space->blocks + (work->packs ? work->depth * work->columns : 0);
-    int64_t row_offsets[TALLEST_STRIP + 2 * WIDEST_VECTOR];
-    at->row_offsets = row_offsets;
+    at->row_offsets = part->row_offsets;
     at->pitch = work->plain_store < 0
                     ? pitch
                     : loops->accesses.items[work->plain_store].strides[work->output.row_axis];
@@ -82,7 +82,7 @@ static void multiply_rows(const job *work, workspace *space, block *part, strip 
         const int64_t left = part->rows.count - done;
         const range rows = {part->rows.first + done, left < height + 12 ? left : height};
         at->rows = rows.count;
-        list_offsets(loops, LEFT, AXIS_ROW, rows, row_offsets);
+        list_offsets(loops, LEFT, AXIS_ROW, rows, part->row_offsets);
         at->sums =
             work->plain_store < 0
                 ? buffer + (work->depth < loops->piece_length ? done * pitch : 0)

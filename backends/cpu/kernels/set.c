@@ -17,4 +17,7 @@ const kernel_set FOR_ISA(kernels) = {
         [JOB_WINOGRAD] = winograd_unit,
         [JOB_WINOGRAD_GRADIENT] = winograd_gradient_unit,
     },
+#if defined(__FMA__) || defined(__aarch64__)
+    true,
+#endif
 };

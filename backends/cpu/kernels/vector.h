@@ -104,6 +104,11 @@ INLINE uint32_t lane_bits(ints mask)
 #endif
 }
 
+INLINE ints nan_lanes(floats values)
+{
+    return values != values; // NOLINT(misc-redundant-expression)
+}
+
 INLINE floats magnitudes(floats values)
 {
     return (floats)((ints)values & INT32_MAX);

@@ -281,7 +281,7 @@ INLINE bool transform_outputs(const batch *run, int64_t index, int64_t columns)
         }
     }
     all *= 0;
-    return !lane_bits(all != all);
+    return !lane_bits(nan_lanes(all));
 }
 
 /* The planes of sums are free by now. */
