@@ -42,16 +42,16 @@ static problem filled(problem task)
     return task;
 }
 
-static void add_terms(const problem *task, int wanted, int64_t output, sums *into)
+/* `place` is the output's, as [sample, filter, y, x]. */
+static void add_terms(const problem *task, int wanted, int64_t output, const int64_t *place,
+                      sums *into)
 {
-    const int64_t made[] = {task->samples, task->outputs, side_of(task, task->height),
-                            side_of(task, task->width)};
-    const int64_t inner = task->channels / task->groups;
-    const int64_t filter = output / made[3] / made[2] % made[1];
-    const int64_t sample = output / made[3] / made[2] / made[1];
-    const int64_t top = output / made[3] % made[2] * task->stride - task->pad;
-    const int64_t left = output % made[3] * task->stride - task->pad;
-    const int64_t first = sample * task->channels + filter / (made[1] / task->groups) * inner;
+    const int64_t inner = task->shapes[FILTERS].sizes[1];
+    const int64_t filter = place[1];
+    const int64_t top = place[2] * task->stride - task->pad;
+    const int64_t left = place[3] * task->stride - task->pad;
+    const int64_t first =
+        place[0] * task->channels + filter * task->groups / max64(task->outputs, 1) * inner;
     const float *a = task->values[(wanted + 1) % TENSORS];
     const float *b = task->values[(wanted + 2) % TENSORS];
     for (int64_t y = max64(top, 0); y < min64(top + task->size, task->height); y++) {
@@ -71,17 +71,26 @@ static void add_terms(const problem *task, int wanted, int64_t output, sums *int
     }
 }
 
+static void next_place(const graft_shape *shape, int64_t *place)
+{
+    for (int axis = 3; axis >= 0 && ++place[axis] == shape->sizes[axis]; axis--)
+        place[axis] = 0;
+}
+
 static sums sum_slowly(const problem *task, int wanted)
 {
     const int64_t count = graft_shape_count(&task->shapes[wanted]);
     const int64_t outputs = graft_shape_count(&task->shapes[OUTPUTS]);
     const int64_t taps = (int64_t)task->size * task->size;
-    const int64_t terms[] = {taps * task->outputs / task->groups, outputs / task->outputs,
+    const int64_t terms[] = {taps * task->outputs / task->groups,
+                             task->samples * side_of(task, task->height) *
+                                 side_of(task, task->width),
                              taps * task->channels / task->groups};
     sums out = {ARENA_NEW(&test_memory, double, count), ARENA_NEW(&test_memory, double, count),
                 ARENA_NEW(&test_memory, float, count), count, terms[wanted]};
-    for (int64_t output = 0; output < outputs; output++)
-        add_terms(task, wanted, output, &out);
+    int64_t place[4] = {0};
+    for (int64_t output = 0; output < outputs; output++, next_place(&task->shapes[OUTPUTS], place))
+        add_terms(task, wanted, output, place, &out);
     return out;
 }
 
@@ -253,7 +262,7 @@ static float near_overflow(int tensor, const int64_t *at, float value)
 static float not_finite(int tensor, const int64_t *at, float value)
 {
     if (tensor == FILTERS || at[1] != 3 + tensor || at[2] != 4 || at[3] != 5 || at[0] > 1)
-        return value;
+        return tensor == PICTURES && value < 0 ? 0 : value;
     return at[0] ? (tensor == PICTURES ? value : NAN) : INFINITY;
 }
 
@@ -273,12 +282,10 @@ static void winograd_bounds_every_element_of_uneven_data(void **state)
     for (size_t row = 0; row < LENGTH(twists); row++) {
         const problem task = filled((problem){4, 35, 10, 12, 33, 1});
         for (int tensor = 0; tensor < TENSORS; tensor++) {
-            const int64_t *sizes = task.shapes[tensor].sizes;
+            int64_t at[4] = {0};
             for (int64_t i = 0; i < graft_shape_count(&task.shapes[tensor]); i++) {
-                const int64_t at[] = {i / sizes[3] / sizes[2] / sizes[1],
-                                      i / sizes[3] / sizes[2] % sizes[1], i / sizes[3] % sizes[2],
-                                      i % sizes[3]};
                 task.values[tensor][i] = twists[row].change(tensor, at, task.values[tensor][i]);
+                next_place(&task.shapes[tensor], at);
             }
         }
         check_everywhere(&task, twists[row].name);
