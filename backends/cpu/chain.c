@@ -110,9 +110,14 @@ static bool is_worth_slicing(const builder *work, extent size)
            size.bytes / (double)slices <= LARGEST_SLICE;
 }
 
+static bool can_slice(const nest *loops)
+{
+    return !loops->body && ((const job *)loops->plan)->least_slice;
+}
+
 static bool try_to_join(builder *work, nest *loops)
 {
-    if (loops->body || !((const job *)loops->plan)->least_slice)
+    if (!can_slice(loops))
         return false;
     const extent size = extended(work->size, loops);
     if (!is_worth_slicing(work, size))
@@ -265,6 +270,10 @@ static int gather_chain(builder *work, nest **nests, int count)
     int end = 1;
     for (int i = 1; i < count && i < end + LOOK_AHEAD && work->members.count < LONGEST; i++) {
         standings[i] = place_nest(work, nests[i]);
+        /* A light start must not push heavier work out of the chain that it could start itself. */
+        if (standings[i] == BEFORE && work->size.work < PARALLEL_CYCLES / 4.0 &&
+            can_slice(nests[i]) && ((const job *)nests[i]->plan)->work > PARALLEL_CYCLES / 2.0)
+            return 1;
         end = standings[i] == MEMBER ? i + 1 : end;
     }
     if (work->members.count < 2 || work->size.work < PARALLEL_CYCLES)
@@ -274,12 +283,15 @@ static int gather_chain(builder *work, nest **nests, int count)
     for (int i = 0; i < end; i++)
         if (standings[i] == BEFORE)
             nests[settled++] = old[i];
+    const int before = settled;
     nests[settled++] = close_chain(work);
     for (int i = 1; i < work->members.count; i++)
         nests[settled++] = NULL;
     for (int i = 0, next = settled; i < end; i++)
         if (standings[i] == AFTER)
             nests[next++] = old[i];
+    for (int done = 0; done < before;)
+        done += gather_chain(work, nests + done, before - done);
     return settled;
 }
 

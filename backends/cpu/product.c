@@ -131,7 +131,7 @@ static nest *split_product(nest_list *list, nest *loops)
         outer_count(loops, loops->first[AXIS_ROW]) * divide_up(rows, 96) * divide_up(columns, 128);
     int64_t pieces = 1;
     while (units * pieces * 2 <= ENOUGH_UNITS &&
-           length / (pieces * 2) >= max64(PRODUCT_PIECE, 4 * min64(rows, columns)))
+           length / (pieces * 2) >= max64(PRODUCT_PIECE, 3 * min64(rows, columns)))
         pieces *= 2;
     return split_sum(list, loops, pieces, WIDEST_VECTOR);
 }
