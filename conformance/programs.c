@@ -127,6 +127,8 @@ static bool train(session *work)
     static const struct {
         const char *layers, *loss, *optimizer;
         double lr, tolerance;
+        int64_t batch;
+        double clip;
     } jobs[] = {
         {"conv2d(4, 3) flatten dense(3)", "mse", "sgd", 1e-30, 0},
         {"flatten dense(20) tanh dropout(0.25) dense(3)", "cross_entropy", "adam(eps=1e-3)", 0.02,
@@ -134,6 +136,8 @@ static bool train(session *work)
         {"conv2d(8, 3, pad=1, bias=no) batch_norm relu max_pool(2) residual(conv2d(8, 3, pad=1) "
          "sigmoid) flatten dense(3)",
          "cross_entropy", "sgd(momentum=0.9)", 0.01, 1e-5},
+        {"flatten dense(8) tanh dense(3)", "cross_entropy", "sgd", 0.05, 1e-5, 1},
+        {"flatten dense(3)", "cross_entropy", "sgd", 0.05, 1e-5, 1, 0.5},
     };
     const int index = work->chosen->settings[0];
     /* The tolerances are float32's. */
@@ -143,7 +147,8 @@ static bool train(session *work)
     graft_train_params params = {.loss = jobs[index].loss,
                                  .optimizer = jobs[index].optimizer,
                                  .lr = jobs[index].lr,
-                                 .batch = 16,
+                                 .batch = jobs[index].batch ? jobs[index].batch : 16,
+                                 .clip = jobs[index].clip,
                                  .epochs = 4,
                                  .seed = 0x123456789,
                                  .result = &result};
@@ -224,5 +229,7 @@ const conform_case program_cases[] = {
     {"training/starting-weights", NULL, {0}, train},
     {"training/dropout-adam", NULL, {1}, train},
     {"training/convolutional", NULL, {2}, train},
+    {"training/sample-by-sample", NULL, {3}, train},
+    {"training/clipped-samples", NULL, {4}, train},
     {0},
 };

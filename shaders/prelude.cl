@@ -2,7 +2,11 @@
 #define FLOAT4(x, y, z, w) ((float4)(x, y, z, w))
 #define UINT4(x, y, z, w) ((uint4)(x, y, z, w))
 #define FUNCTION static inline
+#if $unrolls
 #define UNROLL _Pragma("unroll")
+#else
+#define UNROLL ROLLED
+#endif
 #define ROLLED _Pragma("unroll 1")
 #define PRECISE
 #define TO_FLOAT(x) ((float)(x))

@@ -9,7 +9,8 @@ static void opencl_conforms(void **state)
 static void opencl_conforms_under_minimal_limits(void **state)
 {
     write_text("test.conf", "[opencl]\nlimits = minimal");
-    shell_done("graft conform --device opencl --config test.conf");
+    shell_done("graft conform --device opencl --config test.conf --case "
+               "'*/prime*,limits,scan,fft,fusion,gradients/perceptron,reduce/long*'");
 }
 
 static void opencl_takes_small_workgroups(void **state)

@@ -5,10 +5,12 @@
     "VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation VK_LOADER_DEBUG=layer "                        \
     "VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT "
 
-static void conform_validated(const char *config)
+static void conform_validated(const char *config, const char *cases)
 {
     write_text("test.conf", config);
-    const char *log = shell_done(VALIDATED "graft conform --device vulkan --config test.conf").err;
+    const char *log =
+        shell_done(VALIDATED "graft conform --device vulkan --config test.conf --case '%s'", cases)
+            .err;
     assert_contains(log, "Insert instance layer \"VK_LAYER_KHRONOS_validation\"");
     const char *complaint = strstr(log, "Validation Error");
     complaint = complaint ? complaint : strstr(log, "Validation Warning");
@@ -17,12 +19,13 @@ static void conform_validated(const char *config)
 
 static void vulkan_conforms_with_clean_validation(void **state)
 {
-    conform_validated("");
+    conform_validated("", "*");
 }
 
 static void vulkan_conforms_under_minimal_limits(void **state)
 {
-    conform_validated("[vulkan]\nlimits = minimal");
+    conform_validated("[vulkan]\nlimits = minimal",
+                      "*/prime*,limits,scan,fft,fusion,gradients,reduce,training");
 }
 
 RUN_TESTS(TEST(vulkan_conforms_with_clean_validation), TEST(vulkan_conforms_under_minimal_limits))

@@ -21,6 +21,7 @@ typedef struct gpu_limits {
     int64_t groups_an_axis;
     bool overlaps;          /* kernels with no barrier between them run together */
     bool straight_barriers; /* the compiler cannot be trusted with a barrier in or after branches */
+    bool slow_compiler;     /* it takes many seconds over unrolled loops */
     int units;              /* multiprocessors, or a guess */
     matrix_form matrices;
     bool prefers_matrices; /* even where they are slower, to test them */

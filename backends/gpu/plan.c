@@ -152,6 +152,7 @@ static bool add_kernel(const making *work, const bundle *parts)
     const bool matrices = first->write == write_matrix;
     const field language[] = {
         CONDITION("addresses", far_count),
+        CONDITION("unrolls", !work->limits->slow_compiler),
         CONDITION("matrices", matrices),
         CONDITION("khr", work->limits->matrices == MATRIX_KHR),
         CONDITION("bfloat", work->limits->bfloat16),

@@ -126,6 +126,7 @@ static void read_limits(graft_backend_device *device, const gpu_settings *settin
         .groups_an_axis = INT32_MAX,
         /* PoCL 3.1 then sends all threads down the first one's later branches. */
         .straight_barriers = device_number(id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU,
+        .slow_compiler = device_number(id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU,
         .units = (int)max64(1, (int64_t)device_number(id, CL_DEVICE_MAX_COMPUTE_UNITS)),
     };
     gpu_clamp_limits(&device->limits, settings);

@@ -31,7 +31,7 @@ static bool is_unfused(const graft_command *command)
     if (command->opcode == GRAFT_COMMAND_MAP)
         return output->store_count == 1 && operations <= 1;
     return output->store_count == 1 && output->term_count == 1 && command->reduction_count <= 1 &&
-           command->input.term_count <= 1;
+           command->input.term_count <= (command->opcode == GRAFT_COMMAND_FFT ? 2 : 1);
 }
 
 static bool supports(graft_backend_device *device, const graft_command *command)
