@@ -6,6 +6,7 @@
 
 enum {
     FOLD_PIECE = 1 << 15, /* the fewest elements worth a piece of their own */
+    SHARED_PIECE = 1 << 14,
     UNCACHED_WORDS = 4 << 20,
     WIDEST_ROW = 8 * TILE,
     LONGEST_CHAIN = 1 << 10, /* of additions into one tally, for accuracy */
@@ -261,7 +262,9 @@ static nest *split_folds(nest_list *list, nest *loops, const job *work)
     const int64_t pieces = max64(
         min64(ENOUGH_UNITS / work->units, length * outputs / FOLD_PIECE / (1 + 3 * work->direct)),
         divide_up(length, terms_a_tile * LONGEST_CHAIN));
-    return split_sum(list, loops, pieces, terms_a_tile);
+    /* Terms that many results share should stay in L2 from one result to the next. */
+    const bool shared = loops->sum_is_inner && loops->flops > 2 * loops->bytes;
+    return split_sum(list, loops, max64(pieces, shared ? length / SHARED_PIECE : 1), terms_a_tile);
 }
 
 /* Sets the folds' sources, once splitting has added to the folds. */

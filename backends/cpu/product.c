@@ -152,12 +152,24 @@ static int find_plain_store(const machine *cpu, const job *work)
                : -1;
 }
 
+/* Whether vectors do better along the sum than along so few columns. */
+static bool runs_along_sum(const machine *cpu, const nest *loops)
+{
+    const int sum = loops->rank - 1;
+    const nest_access *operands = loops->accesses.items;
+    return 4 * nest_count(loops, AXIS_COLUMN) <= cpu->kernels->lanes &&
+           loops->sizes[sum] >= 8 * (int64_t)cpu->kernels->lanes &&
+           operands[LEFT].strides[sum] == 1 && operands[RIGHT].strides[sum] == 1;
+}
+
 void plan_product(const machine *cpu, nest_list *list, nest *loops)
 {
-    if (nest_count(loops, AXIS_ROW) == 1 || nest_count(loops, AXIS_SUM) == 1 ||
+    const bool along_sum = runs_along_sum(cpu, loops);
+    if (nest_count(loops, AXIS_ROW) == 1 || nest_count(loops, AXIS_SUM) == 1 || along_sum ||
         (nest_count(loops, AXIS_COLUMN) == 1 &&
          (nest_count(loops, AXIS_BATCH) > 1 || loops->first[AXIS_SUM] == loops->rank - 1))) {
         nest_unfold_product(list->memory, loops);
+        loops->sum_is_inner |= along_sum;
         plan_folds(cpu, list, loops);
         return;
     }

@@ -304,6 +304,15 @@ static void winograd_takes_any_edges_and_blocks(void **state)
     }
 }
 
+/* Vectors then run along the picture: in the filter gradient, along its sum. */
+static void few_channels_on_wide_pictures(void **state)
+{
+    for (int planar = 0; planar < 2; planar++) {
+        const problem task = filled((problem){3, 3, 90, 141, 2, planar, .planar = planar});
+        check_everywhere(&task, "few channels");
+    }
+}
+
 static void random_convolutions_are_right(void **state)
 {
     unsigned short seed[3] = {8};
@@ -327,4 +336,5 @@ static void random_convolutions_are_right(void **state)
 
 RUN_TESTS(TEST(winograd_errs_no_more_than_a_plain_sum),
           TEST(winograd_bounds_every_element_of_uneven_data),
-          TEST(winograd_takes_any_edges_and_blocks), TEST(random_convolutions_are_right))
+          TEST(winograd_takes_any_edges_and_blocks), TEST(few_channels_on_wide_pictures),
+          TEST(random_convolutions_are_right))
