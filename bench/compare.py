@@ -43,6 +43,7 @@ def time_others(grafts: list[Graft], folder: str) -> Iterator[Row]:
 
 
 def with_bfloat16(graft: Graft, path: str) -> Graft:
+    """The copy lies elsewhere, so a config's library must be an absolute path."""
     text = Path(graft.config).read_text() if graft.config else ""
     Path(path).write_text(text + "\n[graft]\nprecision = bfloat16\n")
     return replace(graft, name=graft.name + " bfloat16", config=path)

@@ -197,8 +197,10 @@ static void functions_match_libm(void **state)
     graft_array *array = float_array(device, GRAFT_SHAPE(COUNT), values);
     graft_node *x = graft_input(graph, array);
     for (size_t f = 0; f < LENGTH(pairs) + 3; f++) {
-        const double exponent = (double)f - (double)LENGTH(pairs) + (f % 2 ? 17 : -1.25);
-        bool power = f >= LENGTH(pairs);
+        static const double exponents[] = {17, -0.25, 19};
+        const size_t functions_count = LENGTH(pairs);
+        const bool power = f >= functions_count;
+        const double exponent = power ? exponents[f - functions_count] : 0;
         const float *results =
             evaluate(device, graph,
                      power ? graft_pow(x, graft_constant(graph, GRAFT_FLOAT32, exponent))

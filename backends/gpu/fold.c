@@ -81,7 +81,7 @@ void plan_fold(const planner *work, nest *loops)
     add_lanes(loops, &shape, threads, wanted);
     /* With few sums, larger workgroups have more of their loads under way at once. */
     while (terms / shape.lanes > LONG_WAIT && shape.slots * shape.lanes * 2 <= wanted &&
-           threads * 2 <= min64(MOST_THREADS, work->limits->threads) &&
+           threads < min64(MOST_THREADS, work->limits->threads) &&
            words_a_lane(loops, shape.width) * threads * 2 * (int)sizeof(float) <=
                work->limits->shared_bytes)
         add_lanes(loops, &shape, threads *= 2, wanted);
@@ -130,7 +130,7 @@ part *plan_link(const planner *work, nest *loops, int threads)
         shape = (fold_shape){1, 1, 1, shape.slots * shape.width};
     int64_t terms = loops->piece_length / shape.sum_width;
     while (crowded && shape.slots * shape.lanes * 2 <= threads &&
-           shape.lanes * 2 <= min64(terms, SUBGROUP))
+           shape.lanes <= min64(terms, SUBGROUP) / 2)
         shape.lanes *= 2;
     while (shape.lanes * 2 <= threads &&
            ((shape.slots * shape.lanes * 2 <= threads &&

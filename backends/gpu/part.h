@@ -97,7 +97,7 @@ int64_t link_words(const planner *work, const nest *rows);
 /* The words of one row of the array, if the access stays within its own row; else 0. */
 int64_t row_pitch(const nest_list *list, const nest *loops, const nest_access *access);
 int64_t link_iterations(const part *link);
-kept_row *find_row(const part *chain, int array);
+kept_row *find_row(const part *code, int array);
 /* Those that `besides`, which may be NULL, does not use. */
 int count_arrays(const nest *loops, const nest *besides);
 /* Makes a scan one part, which loops by itself, if its rows are independent and small. */

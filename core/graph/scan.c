@@ -193,9 +193,10 @@ static graft_node *checked_next(graft_graph *graph, const graft_node *state, gra
 void graft_scan(const graft_scan_params *params, graft_node **last, graft_node **history)
 {
     const size_t count = params ? params->state_count : 0;
-    for (size_t i = 0; i < 2 * count; i++)
-        if (i < count ? last : history)
-            (i < count ? last : history)[i % count] = NULL;
+    for (size_t i = 0; last && i < count; i++)
+        last[i] = NULL;
+    for (size_t i = 0; history && i < count; i++)
+        history[i] = NULL;
     graft_graph *graph = count && params->initial[0] ? params->initial[0]->graph : NULL;
     int64_t steps = graph ? count_steps(graph, params) : 0;
     graft_node **states =

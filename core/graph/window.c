@@ -208,11 +208,11 @@ graft_node *graft_deconv(graft_node *x, graft_node *filters, const graft_window_
 static bool fit_pool(const graft_node *x, const char *operation, const graft_window_params *params,
                      graft_window *window, graft_shape *shape)
 {
-    if (!x || !is_pictures(x, operation))
+    if (x && !params)
+        graph_fail(x->graph, "%s needs a window size", operation);
+    if (!x || !params || !is_pictures(x, operation))
         return false;
-    if (!params)
-        return graph_fail(x->graph, "%s needs a window size", operation);
-    const int64_t sizes[] = {params->size[0], params->size[1], params->size[2]};
+    const int64_t sizes[GRAFT_MAX_RANK] = {params->size[0], params->size[1], params->size[2]};
     return fit_window(x, sizes, params, true, window, shape);
 }
 

@@ -168,7 +168,7 @@ bool layers_take_indices(const call *layers)
 bool layers_check_indices(const call *layers, const graft_tensor *inputs, graft_error *error)
 {
     const layer_kind *first = layers ? (const layer_kind *)layers->kind : NULL;
-    if (first && first->check_inputs)
+    if (layers && first->check_inputs)
         return first->check_inputs(layers, inputs, error);
     int index;
     const call *layer = first_embedding(layers, &index);
