@@ -2,7 +2,7 @@ backend_includes = include_directories('.')
 common = declare_dependency(
   link_with: static_library('common',
     'common/cores.c', 'common/host_memory.c', 'common/lower.c', 'common/nest.c',
-    'common/options.c', 'common/rewrite.c', 'common/waves.c',
+    'common/options.c', 'common/pooled.c', 'common/rewrite.c', 'common/waves.c',
     dependencies: base, gnu_symbol_visibility: 'hidden', pic: true),
   include_directories: backend_includes,
   dependencies: base)

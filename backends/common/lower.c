@@ -1,8 +1,6 @@
 /* Commands to nests. */
 #include "common/nest.h"
 
-#include "base/shape.h"
-
 #include <math.h>
 
 /* A loop moves along one axis of each tensor, `by` elements an iteration. */
@@ -211,23 +209,6 @@ static void lower_conv(lowering *work)
 {
     add_conv_loops(work, &work->command->output.shape);
     finish_product(work, 0);
-}
-
-/* Whether the pooling has windows of 2 x 2 side by side, over just what the convolution stores. */
-static bool pools_squares_of(const graft_command *pool, const graft_command *conv)
-{
-    static const graft_window squares = {{1, 2, 2}, {1, 2, 2}, {0, 0, 0}, {1, 1, 1}, 1};
-    const graft_expression *stored = &conv->output;
-    const graft_view *read = &pool->operands[0];
-    if (pool->opcode != GRAFT_COMMAND_MAX_POOL || conv->opcode != GRAFT_COMMAND_CONV ||
-        memcmp(&pool->window, &squares, sizeof squares) != 0 || stored->term_count != 1 ||
-        stored->view_count != 1 || !shape_equal(read->shape, stored->shape))
-        return false;
-    for (int axis = 0; axis < read->shape.rank; axis++)
-        if (read->strides[axis] != stored->views->strides[axis] ||
-            (axis > SPACE && 2 * pool->output.shape.sizes[axis] > read->shape.sizes[axis]))
-            return false;
-    return read->array == stored->views->array && read->offset == stored->views->offset;
 }
 
 /* The pooled positions step twice as far, and the window's two axes end the rows, in its order. */
@@ -475,47 +456,14 @@ static void lower_command(lowering work)
     lowerings[work.command->opcode](&work);
 }
 
-static int count_uses(const graft_command *const *commands, int count, int array)
-{
-    int uses = 0;
-    for (int index = 0; index < count; index++) {
-        const graft_command *command = commands[index];
-        for (int i = 0; i < command->operand_count; i++)
-            uses += command->operands[i].array == array;
-        for (int i = 0; i < command->input.view_count; i++)
-            uses += command->input.views[i].array == array;
-        for (int i = 0; i < command->output.view_count; i++)
-            uses += command->output.views[i].array == array;
-        uses += count_uses(command->body, command->body_count, array);
-    }
-    return uses;
-}
-
-/* Whether the pooling can take its convolution along: nothing else reads that one's result, and
- * nothing from there to the pooling replaces its operands. */
-static bool can_join(const lowering *model, const graft_command *const *commands, int count,
-                     int conv, int pool)
-{
-    if (!pools_squares_of(commands[pool], commands[conv]))
-        return false;
-    const int array = commands[pool]->operands[0].array;
-    for (int i = 0; i < commands[conv]->operand_count; i++)
-        if (count_uses(commands + conv + 1, pool - conv, commands[conv]->operands[i].array))
-            return false;
-    return array >= model->list->binding_count && count_uses(commands, count, array) == 2;
-}
-
 static void lower_all(lowering model, const graft_command *const *commands, int count)
 {
-    enum { FARTHEST_POOL = 16 };
+
     const bool joins = model.taker.takes_pooled && !model.loops.steps;
     int *convs = ARENA_NEW(model.list->memory, int, count); /* for each pooling: 1 + its own */
     for (int index = 0; index < count; index++) {
-        int pool = index + 1;
-        const int end = joins ? (int)min64(count, index + FARTHEST_POOL) : pool;
-        while (pool < end && !can_join(&model, commands, count, index, pool))
-            pool++;
-        if (pool < end) {
+        int pool = joins ? find_own_pool(model.list->binding_count, commands, count, index) : 0;
+        if (pool) {
             convs[pool] = 1 + index;
             continue;
         }

@@ -110,6 +110,9 @@ typedef struct nest_list {
 
 /* Whether nest_lower can express the command. */
 bool nest_supports(const graft_command *command);
+/* The index of the pooling that can be lowered together with command `conv`, or 0. */
+int find_own_pool(int binding_count, const graft_command *const *commands, int count, int conv);
+
 typedef struct nest_taker {
     /* Gets each nest. It may rewrite or split the nest, and adds what it makes of it to the list.
      */

@@ -165,6 +165,13 @@ static void close_device(graft_backend_device *device)
     inner->close(device);
 }
 
+/* The inner plugin's kernels count on room after its own storage. */
+static graft_status allocate_storage(graft_backend_device *device, uint64_t bytes,
+                                     graft_backend_storage **storage, graft_error *error)
+{
+    return inner->allocate(device, bytes, storage, error);
+}
+
 const graft_backend *graft_backend_entry(const graft_host *host)
 {
     static const graft_backend backend = {sizeof backend,
@@ -175,7 +182,11 @@ const graft_backend *graft_backend_entry(const graft_host *host)
                                           describe,
                                           open_device,
                                           close_device,
-                                          HOST_MEMORY_ENTRIES,
+                                          allocate_storage,
+                                          host_memory_free,
+                                          host_memory_write,
+                                          host_memory_read,
+                                          .wait = host_memory_wait,
                                           .supports = supports,
                                           .create_program = create_program,
                                           .destroy_program = destroy_program,
