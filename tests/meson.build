@@ -43,9 +43,13 @@ foreach name, suite : {
     suite: suite, priority: suite == 'plain' ? 2 : 0, kwargs: settings)
 endforeach
 subdir('cpu')
+subdir('faults')
+subdir('fuzz')
+subdir('host')
 subdir('layers')
 subdir('onnx')
 subdir('programs')
+subdir('ranks')
 subdir('train')
 test('planning', executable('test_planning', 'test_planning.c', '../core/plugin/planner.c',
     dependencies: [support, common]), suite: 'all', kwargs: settings)
