@@ -21,23 +21,22 @@ const char *user_folder(arena *memory, const char *variable, const char *fallbac
     return home && *home == '/' ? arena_format(memory, "%s/%s/graft", home, fallback) : "";
 }
 
-/* Found from the library's own place, so that the tree can move: graft/ beside it when installed,
- * and its own folder in a build tree. */
-static bool find_installation(config *settings, graft_error *error)
+const char *installation_folder(arena *memory, graft_error *error)
 {
     static const char anchor = 0;
     Dl_info library;
     char path[PATH_MAX];
-    if (!dladdr(&anchor, &library) || !realpath(library.dli_fname, path))
-        return FAIL(error, GRAFT_FAILED, "cannot find the folder that holds libgraft");
-    char *folder = path_beside(&settings->memory, path, "graft");
-    if (!folder)
-        return FAIL_MEMORY(error);
+    if (!dladdr(&anchor, &library) || !realpath(library.dli_fname, path)) {
+        error_set(error, GRAFT_FAILED, "cannot find the folder that holds libgraft");
+        return NULL;
+    }
+    char *folder = path_beside(memory, path, "graft");
     struct stat status;
-    if (stat(folder, &status) || !S_ISDIR(status.st_mode))
+    if (!folder)
+        (void)FAIL_MEMORY(error);
+    else if (stat(folder, &status) || !S_ISDIR(status.st_mode))
         *strrchr(folder, '/') = '\0';
-    settings->installation = folder;
-    return true;
+    return folder;
 }
 
 static bool set_general(config *settings, const ini_entry *entry, graft_error *error)
@@ -218,7 +217,8 @@ config *config_read(const graft_device_params *params, graft_error *error)
         return NULL;
     const char *path = params->config ? params->config : secure_getenv("GRAFT_CONFIG");
     const char *user = user_folder(&settings->memory, "XDG_CONFIG_HOME", ".config");
-    if ((user || FAIL_MEMORY(error)) && find_installation(settings, error) &&
+    settings->installation = installation_folder(&settings->memory, error);
+    if (settings->installation && (user || FAIL_MEMORY(error)) &&
         read_folder(settings, settings->installation, error) &&
         read_folder(settings, "/etc/graft", error) &&
         (!*user || read_folder(settings, user, error)) &&

@@ -35,6 +35,10 @@ typedef struct config {
 config *config_read(const graft_device_params *params, graft_error *error);
 void config_free(config *settings);
 
+/* Found from the library's own place, so that the tree can move: graft/ beside it when installed,
+ * and its own folder in a build tree. */
+const char *installation_folder(arena *memory, graft_error *error);
+
 /* $variable if it is an absolute path, else `fallback` under the home folder, else "". NULL without
  * memory. */
 const char *user_folder(arena *memory, const char *variable, const char *fallback);

@@ -17,7 +17,8 @@ void host_init(host_services *host, const graft_device_params *params)
                 .log = params->log && params->log_level >= GRAFT_LOG_DEBUG ? log_debug : NULL,
                 .cache_load = cache_load,
                 .cache_store = cache_store,
-                .plan_memory = plan_memory},
+                .plan_memory = plan_memory,
+                .sharers = params->sharers ? params->sharers : 1},
         .log = params->log,
         .log_user = params->log_user,
     };

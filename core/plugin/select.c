@@ -77,14 +77,19 @@ static bool list_candidates(search *plan, graft_error *error)
     return done || (origin && FAIL_AT(error, "%s", origin));
 }
 
-static int64_t pick_device(const loaded_plugin *plugin, int64_t wanted)
+static int64_t pick_device(const loaded_plugin *plugin, int64_t wanted, uint32_t turn)
 {
     if (wanted >= 0 || !plugin->device_count)
         return wanted >= 0 && wanted < (int64_t)plugin->device_count ? wanted : -1;
-    size_t best = 0;
-    for (size_t i = 1; i < plugin->device_count; i++)
-        if (plugin->devices[i].kind > plugin->devices[best].kind)
-            best = i;
+    size_t equals[MOST_DEVICES] = {0};
+    size_t count = 1;
+    for (size_t i = 1; i < plugin->device_count; i++) {
+        const graft_device_kind kind = plugin->devices[equals[0]].kind;
+        count = plugin->devices[i].kind > kind ? 0 : count;
+        if (plugin->devices[i].kind >= kind)
+            equals[count++] = i;
+    }
+    const size_t best = equals[turn % count];
     bool unwanted =
         wanted == BEST_REAL_DEVICE && plugin->devices[best].kind == GRAFT_DEVICE_SOFTWARE;
     return unwanted ? -1 : (int64_t)best;
@@ -103,7 +108,7 @@ static graft_device *try_candidate(const search *plan, candidate next, graft_err
         error_prefix(error, "%s did not load", name);
         return NULL;
     }
-    int64_t index = pick_device(plugin, next.index);
+    int64_t index = pick_device(plugin, next.index, plan->params->turn);
     graft_precision precision =
         next.full_precision ? GRAFT_PRECISION_FLOAT32 : plan->settings->precision;
     bool capable = index >= 0 && (!precision || plugin->devices[index].bfloat16);

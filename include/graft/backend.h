@@ -251,6 +251,8 @@ struct graft_host {
      * multiple of `page`, which no block may exceed. False if the host is out of memory. */
     bool (*plan_memory)(graft_block *blocks, size_t count, uint64_t alignment, uint64_t page,
                         uint64_t *total);
+    /* How many processes share this one's cores, itself included: at least 1. */
+    uint32_t sharers;
 };
 
 /* The vtable */

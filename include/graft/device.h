@@ -24,6 +24,9 @@ typedef struct graft_device_params {
     void (*log)(void *user, graft_log_level level, const char *message);
     void *log_user;
     graft_log_level log_level; /* the most detailed level wanted */
+    /* For several processes on one machine, as graft_ranks gives them. */
+    uint32_t turn; /* where no number is named, picks among a plugin's best devices in rotation */
+    uint32_t sharers; /* of this process's cores, itself included; the cpu plugin takes its part */
 } graft_device_params;
 
 GRAFT_API const char *graft_version(void);
