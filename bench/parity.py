@@ -10,7 +10,7 @@ import parity_layers
 import parity_networks
 import parity_training
 import torch
-from parity_graft import Device
+from binding import Device
 
 TOLERANCE = 1e-5
 LIMITS = {"layers": TOLERANCE, "training": TOLERANCE, "weights": 2.5, "networks": TOLERANCE}

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from parity_graft import Device, Module
+from binding import Device, Module
 from peer_torch import Residual
 from torch import Tensor, nn
 

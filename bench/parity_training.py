@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from parity_graft import Device, Module
+from binding import Device, Module
 from parity_layers import Comparison
 from torch import Tensor, nn, optim
 from torch.nn import functional as f

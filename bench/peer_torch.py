@@ -17,7 +17,9 @@ PLAIN: dict[str, Callable[..., nn.Module]] = {
     "tanh": nn.Tanh,
     "flatten": nn.Flatten,
     "dropout": nn.Dropout,
+    "lrn": lambda size: nn.LocalResponseNorm(int(size)),
 }
+CONVOLUTIONS = {"conv1d": nn.Conv1d, "conv2d": nn.Conv2d, "deconv2d": nn.ConvTranspose2d}
 
 
 class Residual(nn.Sequential):
@@ -48,12 +50,13 @@ class Positions(nn.Module):
 
 
 class Recurrent(nn.Module):
-    def __init__(self, features: int, units: int, last: bool) -> None:
+    def __init__(self, kind: Any, features: int, units: int, last: bool) -> None:
         super().__init__()
-        self.lstm, self.last = nn.LSTM(features, units, batch_first=True), last
+        self.layer, self.last = kind(features, units, batch_first=True), last
 
     def forward(self, x: Tensor) -> Any:
-        outputs, (hidden, _) = self.lstm(x)
+        outputs, state = self.layer(x)
+        hidden = state[0] if isinstance(state, tuple) else state
         return hidden[0] if self.last else outputs
 
 
@@ -66,8 +69,9 @@ def make_sequence_layer(call: Call, x: Tensor) -> nn.Module:
         return nn.LayerNorm(x.shape[-1])
     if call.name == "attention":
         return FusedAttention(x.shape[-1], call.whole(0, "heads"), bool(call.whole(1, "causal")))
-    if call.name == "lstm":
-        return Recurrent(x.shape[-1], call.whole(0, "units"), bool(call.whole(1, "last")))
+    if call.name in ("lstm", "gru"):
+        kind = nn.LSTM if call.name == "lstm" else nn.GRU
+        return Recurrent(kind, x.shape[-1], call.whole(0, "units"), bool(call.whole(1, "last")))
     raise ValueError(f"no peer for {call.name}")
 
 
@@ -75,8 +79,8 @@ def make_layer(call: Call, x: Tensor) -> nn.Module:
     bias = bool(call.named.get("bias", 1))
     if call.name == "dense":
         return nn.Linear(x.shape[-1], call.whole(0, "units"), bias=bias)
-    if call.name in ("conv2d", "deconv2d"):
-        return (nn.Conv2d if call.name == "conv2d" else nn.ConvTranspose2d)(
+    if call.name in CONVOLUTIONS:
+        return CONVOLUTIONS[call.name](
             x.shape[1],
             call.whole(0, "channels"),
             call.whole(1, "kernel"),
@@ -86,10 +90,11 @@ def make_layer(call: Call, x: Tensor) -> nn.Module:
             groups=call.whole(5, "groups", 1),
             bias=bias,
         )
-    if call.name == "max_pool":
+    if call.name in ("max_pool", "avg_pool"):
         kernel = call.whole(0, "kernel")
         stride, pad = call.whole(1, "stride", kernel), call.whole(2, "pad")
-        return nn.MaxPool2d(kernel, stride, pad, ceil_mode=bool(call.whole(3, "ceil")))
+        kind = nn.MaxPool2d if call.name == "max_pool" else nn.AvgPool2d
+        return kind(kernel, stride, pad, ceil_mode=bool(call.whole(3, "ceil")))
     if call.name == "batch_norm":
         return (nn.BatchNorm2d if x.dim() == 4 else nn.BatchNorm1d)(x.shape[1])
     if call.name == "residual":

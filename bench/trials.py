@@ -23,8 +23,11 @@ Row = dict[str, Any]
 PeerTimes = dict[str, dict[str, float]]  # by workload, and then by the peer's variant
 
 
-def step_microseconds(run: Callable[[], object], wait: Callable[[], object], steps: int) -> float:
-    """The median of five rounds after a warm-up. One call of `run` takes `steps` steps."""
+def step_microseconds(
+    run: Callable[[], object], wait: Callable[[], object], steps: int, least: float = 0.08
+) -> float:
+    """The median of five rounds after a warm-up. One call of `run` takes `steps` steps, and a
+    round at least `least` seconds."""
 
     def seconds(calls: int) -> float:
         start = time.perf_counter()
@@ -35,7 +38,7 @@ def step_microseconds(run: Callable[[], object], wait: Callable[[], object], ste
 
     seconds(1)
     calls = 1
-    while seconds(calls) < 0.08:
+    while seconds(calls) < least:
         calls *= 2
     return statistics.median(seconds(calls) for _ in range(ROUNDS)) / calls / steps * 1e6
 
