@@ -29,6 +29,7 @@ static bool run_case(void *context)
 graft_verdict graft_conform_run(graft_device *device, graft_device *reference, size_t index,
                                 graft_error *reason)
 {
+    PLAIN_FLOATS;
     graft_error ignored;
     session work = {.device = device,
                     .reference = reference,

@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -144,21 +143,15 @@ static void announce(pool *workers, uint64_t step)
     }
 }
 
-/* Workers block every signal, so that the host's handlers run on the host's threads. If one cannot
- * start, the others take its share. */
+/* If a worker cannot start, the others take its share. */
 static void start_workers(pool *workers)
 {
-    sigset_t all;
-    sigset_t old;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &old);
     for (workers->started = 1; workers->started < workers->threads; workers->started++) {
         worker *next = &workers->workers[workers->started];
         next->owner = workers;
-        if (pthread_create(&next->thread, NULL, serve, next))
+        if (!thread_start(&next->thread, serve, next))
             break;
     }
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
 }
 
 pool *pool_create(int threads, graft_error *error)

@@ -1,7 +1,6 @@
 #include "base/arena.h"
 
 #include <stdalign.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 enum { BLOCK_BYTES = 32 << 10, FIRST_LIST_CAPACITY = 4 };
@@ -52,7 +51,7 @@ static size_t __attribute__((format(printf, 1, 0))) measure(const char *format, 
 {
     va_list copy;
     va_copy(copy, arguments);
-    int length = vsnprintf(NULL, 0, format, copy);
+    int length = print_list(NULL, 0, format, copy);
     va_end(copy);
     return length > 0 ? (size_t)length : 0;
 }
@@ -64,7 +63,7 @@ char *arena_format(arena *memory, const char *format, ...)
     size_t size = measure(format, arguments) + 1;
     char *string = arena_allocate(memory, size, 1);
     if (string)
-        vsnprintf(string, size, format, arguments);
+        print_list(string, size, format, arguments);
     va_end(arguments);
     return string;
 }
@@ -80,6 +79,7 @@ void arena_free(arena *memory)
 
 bool arena_guard(arena *memory, bool (*work)(void *context), void *context, graft_error *error)
 {
+    PLAIN_FLOATS;
     jmp_buf escape;
     jmp_buf *const outer = memory->escape;
     if (setjmp(escape)) {
@@ -113,7 +113,7 @@ void text_add(text *out, const char *format, ...)
         char *grown = arena_allocate(out->memory, out->capacity, 1);
         out->chars = grown && out->length ? memcpy(grown, out->chars, out->length) : grown;
     }
-    vsnprintf(out->chars + out->length, length + 1, format, arguments);
+    print_list(out->chars + out->length, length + 1, format, arguments);
     out->length += length;
     va_end(arguments);
 }

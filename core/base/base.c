@@ -1,6 +1,5 @@
 #include "base/base.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -17,7 +16,7 @@ void error_set_list(graft_error *error, graft_status status, const char *format,
         return;
     /* The arguments may point into the old message. */
     graft_error fresh = {.status = status};
-    vsnprintf(fresh.message, sizeof fresh.message, format, arguments);
+    print_list(fresh.message, sizeof fresh.message, format, arguments);
     *error = fresh;
 }
 
@@ -36,7 +35,7 @@ void error_prefix(graft_error *error, const char *format, ...)
     char place[sizeof error->message / 2];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(place, sizeof place, format, arguments);
+    print_list(place, sizeof place, format, arguments);
     va_end(arguments);
     error_set(error, error->status, "%s: %s", place, error->message);
 }

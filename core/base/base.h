@@ -2,6 +2,8 @@
 #ifndef BASE_BASE_H
 #define BASE_BASE_H
 
+#include "base/guest.h"
+
 #include <graft/backend.h>
 
 #include <stdarg.h>

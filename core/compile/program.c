@@ -180,6 +180,7 @@ static bool compile(void *context)
 graft_program *graft_program_create(graft_device *device, const graft_graph *graph,
                                     const graft_program_params *params, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!device_usable(device, error) || !graft_graph_check(graph, error))
         return NULL;
     graft_program *program = allocate(1, sizeof *program, error);
@@ -201,6 +202,7 @@ graft_program *graft_program_create(graft_device *device, const graft_graph *gra
 
 void graft_program_free(graft_program *program)
 {
+    PLAIN_FLOATS;
     if (!program)
         return;
     slots_free(program->slots);
@@ -218,6 +220,7 @@ void graft_program_free(graft_program *program)
 
 bool graft_program_run(graft_program *program, uint64_t count, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!program)
         return FAIL(error, GRAFT_INVALID, "there is no program");
     graft_device *device = program->device;
@@ -259,6 +262,7 @@ bool graft_program_rebind(graft_program *program, graft_array *array, graft_arra
 bool graft_program_profile(graft_program *program, graft_timing_callback *report, void *user,
                            graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!program || !report)
         return FAIL(error, GRAFT_INVALID, "profiling needs a program and a callback");
     graft_device *device = program->device;

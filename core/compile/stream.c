@@ -234,7 +234,7 @@ static void run_stages(stream *flow)
     }
     size_t started = 0;
     while (started < LENGTH(others) &&
-           !pthread_create(&others[started].thread, NULL, work, &others[started]))
+           thread_start(&others[started].thread, work, &others[started]))
         started++;
     if (started < LENGTH(others))
         announce(flow, COMPUTE, false, &(graft_error){GRAFT_FAILED, "cannot start a thread"});
@@ -245,6 +245,7 @@ static void run_stages(stream *flow)
 
 bool graft_stream_run(const graft_stream_params *params, graft_error *error)
 {
+    PLAIN_FLOATS;
     graft_array *any = !params ? NULL : params->inputs[0] ? params->inputs[0] : params->outputs[0];
     if (!any || !params->programs[0] || !params->fill || params->depth < 0 ||
         params->depth > DEEPEST)

@@ -152,6 +152,7 @@ static graft_node *place(graft_node *x, int axis, int64_t start, graft_node *res
 
 graft_node *graft_pad(graft_node *x, int axis, int64_t before, int64_t after, double value)
 {
+    PLAIN_FLOATS;
     if (!x || !node_axis(x, "pad", &axis))
         return NULL;
     if (min64(before, after) < 0 || max64(before, after) > INT32_MAX)
@@ -164,6 +165,7 @@ graft_node *graft_pad(graft_node *x, int axis, int64_t before, int64_t after, do
 /* Each element looks at every part of one join, so many parts are joined by halves. */
 graft_node *graft_concat(size_t count, graft_node *const *parts, int axis)
 {
+    PLAIN_FLOATS;
     if (!count || !parts[0] || !node_axis(parts[0], "concat", &axis))
         return NULL;
     graft_shape shape = parts[0]->shape;

@@ -180,6 +180,7 @@ static graft_node *simplify(graft_node *node)
 
 graft_node *graft_apply(graft_op op, graft_node *a, graft_node *b, graft_node *c)
 {
+    PLAIN_FLOATS;
     graft_node *inputs[] = {a, b, c};
     if (!a)
         return NULL;

@@ -142,6 +142,7 @@ static bool check(graft_complex *x, int *axis)
 
 graft_complex graft_fft(graft_complex x, int axis)
 {
+    PLAIN_FLOATS;
     if (!check(&x, &axis))
         return (graft_complex){0};
     const graft_shape shape = x.real->shape;
@@ -159,6 +160,7 @@ graft_complex graft_fft(graft_complex x, int axis)
 
 graft_complex graft_ifft(graft_complex x, int axis)
 {
+    PLAIN_FLOATS;
     if (!check(&x, &axis))
         return (graft_complex){0};
     const double length = (double)max64(x.real->shape.sizes[axis], 1);

@@ -173,6 +173,7 @@ static graft_node *power_gradient(graft_node *node, int input, graft_node *upstr
 
 graft_node *graft_pow(graft_node *a, graft_node *b)
 {
+    PLAIN_FLOATS;
     static const node_kind kind = {"pow", NODE_IDENTITY, power_gradient, NULL};
     if (!a || !b || !node_is_float(a, kind.name) || !node_is_float(b, kind.name))
         return NULL;

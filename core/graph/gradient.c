@@ -158,6 +158,7 @@ static void flow_back(graft_node *loss, const graft_node *latest, flow *flows)
 void graft_gradients(graft_node *loss, size_t count, graft_node *const *sources,
                      graft_node **gradients)
 {
+    PLAIN_FLOATS;
     for (size_t i = 0; i < count; i++)
         gradients[i] = NULL;
     if (!loss || !node_is_float(loss, "a loss"))

@@ -182,6 +182,7 @@ void graft_assign(graft_array *array, graft_node *value)
 
 graft_node *node_filled(graft_graph *graph, graft_type type, graft_shape shape, double value)
 {
+    PLAIN_FLOATS;
     static const node_kind kind = {.name = "constant", .role = NODE_CONSTANT};
     if (!graph)
         return NULL;

@@ -62,6 +62,7 @@ graft_node *node_sum_to(graft_node *x, graft_shape shape)
 
 graft_node *graft_mean(graft_node *x, uint32_t axes)
 {
+    PLAIN_FLOATS;
     graft_node *sum = graft_reduce(x, GRAFT_REDUCE_SUM, axes);
     if (!sum)
         return NULL;

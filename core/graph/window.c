@@ -237,6 +237,7 @@ static graft_node *taps_counted(graft_node *sums, const graft_window *window, in
 /* A convolution of each channel with ones. */
 graft_node *graft_avg_pool(graft_node *x, const graft_window_params *params)
 {
+    PLAIN_FLOATS;
     graft_window window;
     graft_shape shape;
     if (!fit_pool(x, "avg_pool", params, &window, &shape))

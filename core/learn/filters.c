@@ -70,6 +70,7 @@ static void draw_tile(const grid *tiles, const graft_tensor *filters, int64_t in
 bool graft_filters_save(const graft_tensor *given, graft_shape sample, const char *path,
                         graft_error *error)
 {
+    PLAIN_FLOATS;
     graft_tensor filters;
     if (!tensor_accept(given, &filters, error) || !shape_check(sample, error))
         return false;

@@ -191,6 +191,7 @@ static bool check_params(const graft_oja_params *params, graft_error *error)
 graft_oja *graft_oja_create(graft_device *device, const graft_data *data,
                             const graft_oja_params *given, graft_error *error)
 {
+    PLAIN_FLOATS;
     const graft_oja_params params = given ? *given : (graft_oja_params){0};
     graft_oja *oja = check_params(&params, error) && rows_check(data, error)
                          ? allocate(1, sizeof *oja, error)
@@ -232,6 +233,7 @@ graft_oja_info graft_oja_describe(const graft_oja *oja)
 
 bool graft_oja_train(graft_oja *oja, int64_t epochs, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!oja || epochs < 0)
         return FAIL(error, GRAFT_INVALID, "training needs neurons, and 0 epochs or more");
     for (int64_t epoch = 0; epoch < epochs; epoch++)
@@ -254,6 +256,7 @@ static bool check_weights(const graft_oja *oja, graft_error *error)
 
 const graft_tensor *graft_oja_weights(graft_oja *oja, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!oja) {
         error_set(error, GRAFT_INVALID, "there are no neurons");
         return NULL;

@@ -167,6 +167,7 @@ static graft_node *draw_xorshift(const graft_random *random, graft_graph *graph,
 graft_node *graft_random_draw(graft_random *random, graft_graph *graph, graft_distribution wanted,
                               graft_shape shape)
 {
+    PLAIN_FLOATS;
     if (!graph || graph->error.status || !shape_check(shape, &graph->error))
         return NULL;
     if (!random || (unsigned)wanted.kind > GRAFT_BERNOULLI)
@@ -204,6 +205,7 @@ static bool prepare_filler(graft_random *random, graft_array *array, graft_distr
 bool graft_random_fill(graft_random *random, graft_array *array, graft_distribution wanted,
                        graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!random || !array)
         return FAIL(error, GRAFT_INVALID, "filling needs a generator and an array");
     if (!prepare_filler(random, array, wanted, error))
@@ -294,6 +296,7 @@ static graft_random *create(graft_device *device, const graft_random_params *par
 graft_random *graft_random_create(graft_device *device, const graft_random_params *given,
                                   graft_error *error)
 {
+    PLAIN_FLOATS;
     graft_random_params params = given ? *given : (graft_random_params){0};
     if (!params.state_file)
         return create(device, &params, NULL, error);

@@ -226,6 +226,7 @@ static bool download(const machine *run, graft_error *error)
 graft_model *graft_rbm_train(graft_device *device, const graft_data *data,
                              const graft_rbm_params *params, graft_error *error)
 {
+    PLAIN_FLOATS;
     machine run = {params ? *params : (graft_rbm_params){0}, data};
     bool done = complete_params(&run.params, error) && rows_check(data, error) &&
                 check_values(&data->inputs, error) &&

@@ -187,6 +187,7 @@ static graft_node *unless_strange(graft_node *each, graft_node *classes, int64_t
 
 graft_node *graft_loss(const char *loss, graft_node *outputs, graft_node *targets)
 {
+    PLAIN_FLOATS;
     if (!outputs || !targets || outputs->graph->error.status)
         return NULL;
     graft_graph *graph = outputs->graph;

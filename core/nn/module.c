@@ -144,6 +144,7 @@ static bool set_up(graft_module *module, graft_error *error)
 graft_module *graft_module_create(graft_device *device, const graft_module_params *params,
                                   graft_error *error)
 {
+    PLAIN_FLOATS;
     graft_module *module = device_usable(device, error) ? allocate(1, sizeof *module, error) : NULL;
     if (!module)
         return NULL;
@@ -264,6 +265,7 @@ static bool create_states(graft_module *module, int64_t batch, graft_error *erro
 graft_array *graft_module_state(graft_module *module, const char *name, int64_t batch,
                                 graft_error *error)
 {
+    PLAIN_FLOATS;
     name = name ? name : "";
     if (!module_exists(module, error) ||
         (!find_state(module, name, batch) && !create_states(module, batch, error)))
@@ -298,6 +300,7 @@ bool graft_module_freeze(graft_module *module, const char *names, graft_error *e
 
 bool graft_module_set_rate(graft_module *module, double lr, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!(lr >= 0 && lr <= (double)FLT_MAX))
         return FAIL(error, GRAFT_INVALID, "the learning rate cannot be %g", lr);
     return module_exists(module, error) &&

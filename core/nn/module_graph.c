@@ -67,6 +67,7 @@ static bool is_sound(const graft_module *module, const graft_node *node)
 
 graft_node *graft_module_apply(graft_module *module, graft_node *x, graft_mode mode)
 {
+    PLAIN_FLOATS;
     const part *layers = is_sound(module, x) ? module_main(module, &x->graph->error) : NULL;
     return layers ? module_apply(module, layers, x, mode, NULL) : NULL;
 }
@@ -74,6 +75,7 @@ graft_node *graft_module_apply(graft_module *module, graft_node *x, graft_mode m
 graft_node *graft_module_branch(graft_module *module, const char *name, const char *layers,
                                 graft_node *x, graft_mode mode)
 {
+    PLAIN_FLOATS;
     if (!is_sound(module, x))
         return NULL;
     /* A digit or a point could make two parameters' names the same. */
@@ -150,6 +152,7 @@ graft_node *module_differentiate(graft_module *module, graft_node *loss, graft_n
 
 void graft_module_store_gradients(graft_module *module, graft_node *loss)
 {
+    PLAIN_FLOATS;
     if (is_sound(module, loss))
         module_differentiate(module, loss, NULL, false);
 }
@@ -187,6 +190,7 @@ void module_add_step(graft_module *module, graft_graph *graph, graft_node *loss)
 
 void graft_module_minimize(graft_module *module, graft_node *loss)
 {
+    PLAIN_FLOATS;
     if (is_sound(module, loss))
         module_add_step(module, loss->graph, loss);
 }

@@ -154,6 +154,7 @@ static bool is_given(const graft_array *array, const char *what, graft_error *er
 graft_array *graft_module_forward(graft_module *module, graft_array *x, graft_mode mode,
                                   graft_error *error)
 {
+    PLAIN_FLOATS;
     const part *layers = module_main(module, error);
     if (!layers || !is_given(x, "inputs", error))
         return NULL;
@@ -236,6 +237,7 @@ static pass *go_back(graft_module *module, const char *loss, graft_array *given,
 
 graft_array *graft_module_backward(graft_module *module, graft_array *upstream, graft_error *error)
 {
+    PLAIN_FLOATS;
     const pass *run = go_back(module, NULL, upstream, error);
     return run ? run->input_gradient : NULL;
 }
@@ -243,6 +245,7 @@ graft_array *graft_module_backward(graft_module *module, graft_array *upstream, 
 graft_array *graft_module_backward_loss(graft_module *module, const char *loss,
                                         graft_array *targets, double *value, graft_error *error)
 {
+    PLAIN_FLOATS;
     const pass *run = go_back(module, loss ? loss : "auto", targets, error);
     float single = 0;
     if (!run || (value && !graft_array_read(run->value, &single, sizeof single, error)))
@@ -254,6 +257,7 @@ graft_array *graft_module_backward_loss(graft_module *module, const char *loss,
 
 bool graft_module_step(graft_module *module, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!module_exists(module, error))
         return false;
     graft_graph *graph = module->stepper ? NULL : graft_graph_create(error);

@@ -30,6 +30,7 @@ static bool borrow_parameters(const graft_module *module, const char *path, mode
 
 bool graft_module_save(graft_module *module, const char *path, graft_error *error)
 {
+    PLAIN_FLOATS;
     model_state host = {0};
     bool done = borrow_parameters(module, path, &host, error) && state_allocate(&host, error);
     named_tensor *tensors = ARENA_NEW(&host.memory, named_tensor, host.parameters.count);
@@ -51,6 +52,7 @@ bool graft_module_save(graft_module *module, const char *path, graft_error *erro
 
 bool graft_module_load(graft_module *module, const char *path, graft_error *error)
 {
+    PLAIN_FLOATS;
     model_state host = {0};
     safetensors file = {0};
     bool done = borrow_parameters(module, path, &host, error) &&
@@ -119,6 +121,7 @@ static bool copy_module(graft_module *to, const graft_module *from, graft_error 
 /* The new module is whole before the two trade places, so a failure loses nothing. */
 bool graft_module_move(graft_module *module, graft_device *device, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!module_exists(module, error))
         return false;
     graft_module *other = graft_module_create(device, &module->params, error);

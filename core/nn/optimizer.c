@@ -42,6 +42,7 @@ graft_optimizer *graft_optimizer_create(graft_optimizer_rule *rule, void *user, 
 
 graft_optimizer *graft_optimizer_parse(const char *description, graft_error *error)
 {
+    PLAIN_FLOATS;
     graft_optimizer *optimizer = graft_optimizer_create(optimizer_listed_rule, NULL, error);
     call *settings =
         optimizer ? call_parse(&optimizer->memory, &optimizer_table, description, error) : NULL;
@@ -174,6 +175,7 @@ static bool check_step(graft_graph *graph, size_t count, graft_array *const *wei
 void graft_optimizer_step(graft_optimizer *optimizer, size_t count, graft_array *const *weights,
                           graft_node *const *gradients, const graft_step_params *params)
 {
+    PLAIN_FLOATS;
     graft_graph *graph = count && gradients && gradients[0] ? gradients[0]->graph : NULL;
     if (graph && !optimizer)
         graph_fail(graph, "there is no optimizer");
@@ -196,6 +198,7 @@ void graft_optimizer_step(graft_optimizer *optimizer, size_t count, graft_array 
 void graft_optimizer_minimize(graft_optimizer *optimizer, graft_node *loss, size_t count,
                               graft_array *const *weights, const graft_step_params *params)
 {
+    PLAIN_FLOATS;
     if (!loss)
         return;
     graft_graph *graph = loss->graph;

@@ -105,6 +105,7 @@ bool schedule_check(const char *schedule, graft_error *error)
 
 graft_node *graft_schedule_rate(const graft_step_params *params)
 {
+    PLAIN_FLOATS;
     if (!params || !params->rate || !params->step || params->step->graph->error.status)
         return NULL;
     graft_graph *graph = params->step->graph;

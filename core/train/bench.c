@@ -114,6 +114,7 @@ bool graft_train_bench(graft_device *device, const graft_model *model, const gra
                        const graft_train_params *params, const graft_bench_params *bench,
                        double *step_seconds, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!step_seconds)
         return FAIL(error, GRAFT_INVALID, "there is no place for the time");
     trainer run;

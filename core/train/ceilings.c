@@ -49,6 +49,7 @@ static bool time_probe(graft_device *device, probe kind, int64_t side, double *s
 
 bool graft_device_measure(graft_device *device, graft_ceilings *ceilings, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!device || !ceilings)
         return FAIL(error, GRAFT_INVALID, "measuring needs a device and a place for the results");
     /* The copy is larger than a cache. */
