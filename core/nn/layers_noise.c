@@ -8,8 +8,8 @@ static graft_node *drop(network *net, graft_node *x, graft_shape draws, double c
     if (!x || !net->step || chance == 0)
         return x;
     graft_node *bits = random_bits(net->seed, graft_range(x->graph, shape_rest(draws)),
-                                   node_positions(x->graph, draws, 0), net->step,
-                                   STREAM_FIRST_LAYER + net->stream_count++);
+                                   network_places(net, node_positions(x->graph, draws, 0)),
+                                   net->step, STREAM_FIRST_LAYER + net->stream_count++);
     return graft_select(random_event(bits, chance), node_like(x, 0),
                         graft_scale(x, chance < 1 ? 1 / (1 - chance) : 0));
 }

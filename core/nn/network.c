@@ -75,6 +75,15 @@ graft_node *random_bits(graft_node *seed, graft_node *a, graft_node *b, graft_no
     return graft_philox(counter, key, 0);
 }
 
+/* An imported model may have folded another axis into that of the samples. */
+graft_node *network_places(const network *net, graft_node *positions)
+{
+    if (!positions || !net->first_sample)
+        return positions;
+    const int64_t first = net->first_sample * positions->shape.sizes[0] / net->sample_count;
+    return graft_shift(positions, (double)first);
+}
+
 graft_node *random_event(graft_node *bits, double chance)
 {
     if (bits && chance >= 1)

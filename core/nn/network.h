@@ -41,9 +41,11 @@ typedef struct network {
 
     /* Set only for training: a uint32 [2] and an int32 scalar. */
     graft_node *seed, *step;
-    graft_node *logits; /* the output, without a final softmax or sigmoid */
-    bool activated;     /* the output is an activation's */
-    bool replays;       /* a pass that was run before: it changes no statistic or state */
+    int64_t first_sample; /* the place in the whole batch at which this rank's share begins */
+    int64_t sample_count; /* of that share; 0 for a whole batch */
+    graft_node *logits;   /* the output, without a final softmax or sigmoid */
+    bool activated;       /* the output is an activation's */
+    bool replays;         /* a pass that was run before: it changes no statistic or state */
     /* If set, gives a recurrent layer's starting state, and in `keep` the array for its last. */
     graft_node *(*recall)(struct network *net, const char *name, graft_shape shape,
                           graft_array **keep);
@@ -65,6 +67,8 @@ graft_node *network_apply(network *net, const call *layers, graft_node *x);
 graft_node *network_parameter(network *net, parameter wanted, graft_array **array);
 /* Philox's first word, keyed by the seed, for the counter (a, b, c, stream). */
 graft_node *random_bits(graft_node *seed, graft_node *a, graft_node *b, graft_node *c, int stream);
+/* Positions along an axis of samples, as places in the whole batch. */
+graft_node *network_places(const network *net, graft_node *positions);
 /* Whether such bits fall within this chance, as int32. */
 graft_node *random_event(graft_node *bits, double chance);
 
