@@ -33,6 +33,7 @@ libgraft = shared_library('graft', link_whole: core, dependencies: core_dependen
 subdir('shaders')
 subdir('backends')
 subdir('plugins.d')
+subdir('mpi')
 
 graft_dep = declare_dependency(link_with: libgraft, include_directories: public_includes)
 meson.override_dependency('graft', graft_dep)
