@@ -21,14 +21,15 @@ import survey_files
 import survey_layers
 import survey_ops
 import torch
-from binding import Device
-from survey_case import LARGE, SMALL, TINY, Case, Contest, Trial
+from binding import Device, Graph
+from survey_case import LARGE, SMALL, TINY, TOLERANCE, Case, Contest, Trial, Work
 from trials import Row, note, step_microseconds
 
-TOLERANCE = 2e-4  # of a result's largest value, between two float32 sums of up to 5e6 terms
-SETTLING_SECONDS = 0.02  # until the other side's idle threads stop spinning
+SETTLING_SECONDS = 0.02  # until PyTorch's idle threads stop spinning
 SLOWEST = 2  # times the peer's time
-FASTEST_GROWTH = 1.5  # times the work's, or the peer's own where a cache makes that grow faster
+FASTEST_GROWTH = 1.25  # times the work's; runs of one case differ by this much
+HIDDEN_BYTES = 2 << 20  # in pages that the allocator already had
+CACHE_BYTES = 128 << 20  # more than any device's caches hold
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 libc = ctypes.CDLL(None)
 
@@ -39,16 +40,28 @@ def resident_bytes(field: str) -> int:
     return int(found[1]) * 1024
 
 
-def error_of(contest: Contest) -> float:
-    worst = 0.0
-    for ours, theirs in contest.results():
-        wanted = theirs.detach().cpu().float().reshape(ours.shape)
-        share = (ours - wanted).abs().max() / wanted.abs().max().clamp(min=1e-30)
-        worst = max(worst, float(share.nan_to_num(1)))
-    return worst
+def evictor(device: Device) -> Work:
+    graph, array = Graph(device), device.upload(torch.zeros(CACHE_BYTES // 4))
+    graph.assign(array, graph.shift(graph.input(graph.handle, array), 1.0))
+    program = device.call("program_create", device.handle, graph.handle, None)
+    return device.bind("program_run", program, ctypes.c_uint64(1))
 
 
-def run_trial(case: Case, trial: Trial, seconds: float) -> Row:
+def cold_microseconds(work: Work, wait: Work, evict: Work) -> float:
+    """Growth is judged with empty caches, since only the small input would fit in them."""
+
+    def once() -> float:
+        evict()
+        wait()
+        start = time.perf_counter()
+        work()
+        wait()
+        return (time.perf_counter() - start) * 1e6
+
+    return min(once() for _ in range(3))
+
+
+def run_trial(case: Case, trial: Trial, seconds: float, evict: Work) -> Row:
     torch.manual_seed(0)
     contest = case.make(trial)
     wait = trial.device.bind("device_wait", trial.device.handle)
@@ -61,53 +74,54 @@ def run_trial(case: Case, trial: Trial, seconds: float) -> Row:
     wait()
     row: Row = {"first": (time.perf_counter() - start) * 1e6}
     row["bytes"] = contest.peak() if contest.peak else resident_bytes("VmHWM") - before
-    row["error"] = error_of(contest)
-    for side, run, finish in (("us", work, wait), ("peer", contest.peer, peer_wait)):
-        time.sleep(SETTLING_SECONDS)
-        row[side] = step_microseconds(run, finish, 1, seconds)
+    row["error"] = contest.error()
+    row["peer"] = step_microseconds(contest.peer, peer_wait, 1, seconds)
+    time.sleep(SETTLING_SECONDS)
+    row["us"] = step_microseconds(work, wait, 1, seconds)
+    if trial.scale != TINY:
+        row["cold"] = cold_microseconds(work, wait, evict)
     return row
 
 
-def run_case(case: Case, device: Device, name: str, options: argparse.Namespace) -> Row:
+def run_case(
+    case: Case, device: Device, name: str, evict: Work, options: argparse.Namespace
+) -> Row:
     peer = "cuda" if torch.cuda.is_available() and not name.startswith("cpu") else "cpu"
     sizes = {}
-    for scale in options.sizes if case.work else [TINY]:
+    for scale in options.sizes if case.grows else [TINY]:
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             trial = Trial(scale, device, name, options.build.resolve(), peer, folder, stack)
-            sizes[scale] = run_trial(case, trial, options.seconds)
+            sizes[scale] = run_trial(case, trial, options.seconds, evict)
     row: Row = {"name": case.name, "device": name, "sizes": sizes}
     row["ratio"] = min(it["peer"] / it["us"] for it in sizes.values())
     row["error"] = max(it["error"] for it in sizes.values())
     if SMALL in sizes and LARGE in sizes:
         small, large = sizes[SMALL], sizes[LARGE]
-        row["growth"] = large["us"] / small["us"] / case.work
-        row["peer_growth"] = large["peer"] / small["peer"] / case.work
-        # Pages that the allocator already had hide up to a megabyte.
-        row["memory_growth"] = large["bytes"] / (small["bytes"] + 1e6) / case.work
+        row["growth"] = large["cold"] / small["cold"] * SMALL / LARGE
+        row["memory_growth"] = large["bytes"] / (small["bytes"] + HIDDEN_BYTES) * SMALL / LARGE
     return row
 
 
 def faults(row: Row) -> list[str]:
-    allowed = FASTEST_GROWTH * max(1, row.get("peer_growth", 1))
     checks = {
         "WRONG": row["error"] > TOLERANCE,
         "slow": row["ratio"] < 1 / SLOWEST,
-        "time grows": row.get("growth", 0) > allowed,
-        "memory grows": row.get("memory_growth", 0) > 1.1,
+        "time grows": row.get("growth", 0) > FASTEST_GROWTH,
+        "memory grows": row.get("memory_growth", 0) > FASTEST_GROWTH,
     }
     return [name for name, failed in checks.items() if failed]
 
 
-HEADER = f"{'tiny':>17}{'small':>17}{'large':>17}{'growth':>18}\n" + (
-    f"{'us':>11}{'ratio':>6}" * 3 + f"{'time':>6}{'peer':>6}{'bytes':>6}"
+HEADER = f"{'tiny':>17}{'small':>17}{'large':>17}{'growth':>12}\n" + (
+    f"{'us':>11}{'ratio':>6}" * 3 + f"{'time':>6}{'bytes':>6}"
 )
 
 
 def line(row: Row) -> str:
     sizes = (row["sizes"].get(scale) for scale in (TINY, SMALL, LARGE))
     cells = [f"{it['us']:11.1f}{it['peer'] / it['us']:6.2f}" if it else " " * 17 for it in sizes]
-    for key in ("growth", "peer_growth", "memory_growth"):
+    for key in ("growth", "memory_growth"):
         cells.append(f"{row[key]:6.2f}" if key in row else " " * 6)
     return "".join(cells) + "  " + " ".join([row["name"], *(f"[{it}]" for it in faults(row))])
 
@@ -135,10 +149,11 @@ def main() -> int:
     rows, broken = [], 0
     for name in options.device:
         device = Device(options.build / "libgraft.so", name)
+        evict = evictor(device)
         note(f"{name}\n{HEADER}")
         for case in cases:
             try:
-                rows.append(run_case(case, device, name, options))
+                rows.append(run_case(case, device, name, evict, options))
                 note(line(rows[-1]))
             except RuntimeError as failure:
                 note(f"FAILED {case.name}: {failure}")

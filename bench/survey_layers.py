@@ -12,7 +12,7 @@ from networks import parse
 from parity_layers import ACTIVATIONS, Formula, Masked
 from parity_training import AdaBound
 from peer_torch import Residual, make_layers
-from survey_case import Case, Contest, Grows, Trial, Work
+from survey_case import Case, Contest, Grows, Trial, Work, distance
 from survey_ops import PICTURES, ROWS, Shape
 from torch import Tensor, nn, optim
 
@@ -88,7 +88,8 @@ def layer_contest(text: str, shape: Shape, training: bool, last: bool, trial: Tr
         host = torch.randint(parse(text)[0].whole(0, "count"), trial.shape(shape))
     else:
         host = torch.randn(trial.shape(shape))
-    theirs = peer_layer(text, host).to(trial.peer).train(training).requires_grad_(training)
+    noisy = text.startswith(("dropout", "stochastic_depth"))  # these only work in training
+    theirs = peer_layer(text, host).to(trial.peer).train(training or noisy).requires_grad_(training)
     if last and text.startswith(("conv", "deconv")):
         theirs = theirs.to(memory_format=torch.channels_last)
     x = trial.place(host, last).requires_grad_(training and host.is_floating_point())
@@ -104,17 +105,16 @@ def layer_contest(text: str, shape: Shape, training: bool, last: bool, trial: Tr
 
     def prepare() -> Work:
         ours = module_like(trial, text, host, theirs)
-        calls = [("module_forward", ours.handle, trial.upload(host, last), int(training))]
+        calls = [("module_forward", ours.handle, trial.upload(host, last), int(training or noisy))]
         calls += [("module_backward", ours.handle, trial.upload(upstream.cpu(), last))] * training
         steps = [trial.device.bind(*call, result=c.c_void_p) for call in calls]
         found.extend(c.c_void_p(step()) for step in steps)
         return (lambda: (steps[0](), steps[1]())) if training else steps[0]
 
-    def results() -> list[tuple[Tensor, Tensor]]:
-        noisy = text.startswith("stochastic_depth") or (training and text.startswith("dropout"))
-        return [] if noisy else list(zip(map(trial.device.read, found), peer(), strict=False))
+    def error() -> float:
+        return 0 if noisy else distance(zip(map(trial.device.read, found), peer(), strict=False))
 
-    return Contest(prepare, peer, results)
+    return Contest(prepare, peer, error)
 
 
 OPTIMIZERS: dict[str, Any] = {
@@ -162,7 +162,9 @@ def random_contest(generator: int, kind: int, fill: Any, trial: Trial) -> Contes
 
     def prepare() -> Work:
         params = (c.c_int64 * 16)(generator)
-        random = trial.own("random", trial.device.call("random_create", trial.device.handle, params))
+        random = trial.own(
+            "random", trial.device.call("random_create", trial.device.handle, params)
+        )
         array = trial.upload(values.cpu())
         return trial.device.bind("random_fill", random, array, Distribution(kind, 0.3))
 
@@ -171,7 +173,9 @@ def random_contest(generator: int, kind: int, fill: Any, trial: Trial) -> Contes
 
 def deep_contest(block: str, sample: Shape, trial: Trial) -> Contest:
     """From the text to the end of the first step; PyTorch compiles nothing, and only starts."""
-    text = " ".join([block] * max(1, trial.scale * 100 // len(re.findall(r"\b[a-z]\w*\b(?!=)", block))))
+    text = " ".join(
+        [block] * max(1, trial.scale * 100 // len(re.findall(r"\b[a-z]\w*\b(?!=)", block)))
+    )
     host = torch.randn(4, *sample)
 
     def peer() -> None:

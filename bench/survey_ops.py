@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from binding import FLOAT32, Complex, Graph, Window
-from survey_case import Case, Contest, Grows, Trial, Work
+from survey_case import TOLERANCE, Case, Contest, Grows, Trial, Work, distance
 from torch import Tensor
 from torch.nn import functional as f
 
@@ -83,7 +83,9 @@ def views() -> Iterator[Op]:
             f"slice axis {axis} by {step}",
             [ROWS],
             partial(lambda a, s, g, x: g.slice(x, a, 1, g.shape(x)[a], s), axis, step),
-            partial(lambda a, s, x: x[(slice(None),) * a + (slice(1, None, s),)].clone(), axis, step),
+            partial(
+                lambda a, s, x: x[(slice(None),) * a + (slice(1, None, s),)].clone(), axis, step
+            ),
         )
     for axis, count in ((0, 2), (1, 2), (1, 20)):
         yield Op(
@@ -214,7 +216,9 @@ def transforms() -> Iterator[Op]:
         return [c.c_void_p(made.real), c.c_void_p(made.imaginary)]
 
     def theirs(axis: int, real: Tensor, imaginary: Tensor) -> Any:
-        return torch.view_as_real(torch.fft.fft(torch.complex(real, imaginary), dim=axis)).unbind(-1)
+        return torch.view_as_real(torch.fft.fft(torch.complex(real, imaginary), dim=axis)).unbind(
+            -1
+        )
 
     for what, shape, axis in (
         ("rows of 16", (Grows(100030), 16), 1),
@@ -263,16 +267,21 @@ def contest(op: Op, backward: bool, last: bool, trial: Trial) -> Contest:
     hosts = [distinct(it) if ties else torch.rand(it) * 0.9 + op.start for it in shapes]
     if op.indexes is not None:
         hosts[-1] = torch.randint(shapes[0][op.indexes], shapes[-1])
-    inputs = [trial.place(it, last).requires_grad_(backward and it.is_floating_point()) for it in hosts]
+    inputs = [
+        trial.place(it, last).requires_grad_(backward and it.is_floating_point()) for it in hosts
+    ]
     outputs = listed(op.theirs(*inputs))
     upstream = [torch.rand_like(it) for it in outputs] if backward else []
     sources = [it for it in inputs if it.requires_grad]
     arrays: list[Any] = []
 
-    def peer() -> Any:
+    def peer(inputs: list[Tensor] = inputs) -> Any:
         results = op.theirs(*inputs)
         if backward:
-            return [*listed(results), *torch.autograd.grad(results, sources, upstream, allow_unused=True)]
+            return [
+                *listed(results),
+                *torch.autograd.grad(results, sources, upstream, allow_unused=True),
+            ]
         return results
 
     def prepare() -> Work:
@@ -287,17 +296,27 @@ def contest(op: Op, backward: bool, last: bool, trial: Trial) -> Contest:
                 total = graph.add(total, graph.multiply(results[1], weights[1]))
             results += graph.differentiate(total, nodes[: len(sources)])
         for node, wanted in zip(results, expected, strict=True):
-            arrays.append(None if wanted is None else trial.upload(torch.empty(graph.shape(node)), last))
+            arrays.append(
+                None if wanted is None else trial.upload(torch.empty(graph.shape(node)), last)
+            )
             if wanted is not None:
                 graph.assign(arrays[-1], node)
         made = trial.device.call("program_create", trial.device.handle, graph.handle, None)
         return trial.device.bind("program_run", trial.own("program", made), c.c_uint64(1))
 
-    def results() -> list[tuple[Tensor, Tensor]]:
-        return [(trial.device.read(a), b) for a, b in zip(arrays, expected, strict=True) if a]
+    def against(wanted: list[Tensor]) -> float:
+        return distance((trial.device.read(a), b) for a, b in zip(arrays, wanted, strict=True) if a)
+
+    def error() -> float:
+        """Some of PyTorch's long sums are inexact, and then its float64 decides."""
+        if (found := against(expected)) <= TOLERANCE:
+            return found
+        return against(
+            listed(peer([it.double() if it.is_floating_point() else it for it in inputs]))
+        )
 
     expected = listed(peer())
-    return Contest(prepare, peer, results)
+    return Contest(prepare, peer, error)
 
 
 def cases() -> Iterator[Case]:
