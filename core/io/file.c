@@ -2,18 +2,12 @@
 
 #include "base/words.h"
 
-#include <graft/data.h>
-
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-enum { READ_CHUNK = 1 << 30, NAME_ATTEMPTS = 1000 };
+enum { READ_CHUNK = 1 << 30 };
 
 bool fail_system(const char *path, const char *action, int number, graft_error *error)
 {
@@ -169,134 +163,6 @@ bool reader_finish(reader *in, graft_error *error)
                     "%s: the file goes on after the %" PRIu64 " bytes that its header describes",
                     in->path, in->position);
     return status_of(in) == Z_OK || fail_short(in, 8, "the gzip checksum", error);
-}
-
-typedef struct replacement {
-    char target[PATH_MAX];
-    char scratch[PATH_MAX + 32]; /* empty when the target is a device or a pipe */
-    int descriptor;
-} replacement;
-
-/* Returns an errno value. */
-static int replacement_open(replacement *out, const char *path)
-{
-    /* A link keeps pointing at the file, and the file keeps its permissions. */
-    if (!realpath(path, out->target) && snprintf(out->target, PATH_MAX, "%s", path) >= PATH_MAX)
-        return ENAMETOOLONG;
-    struct stat old;
-    bool exists = !stat(path, &old);
-    if (exists && access(path, W_OK))
-        return errno;
-    if (exists && !S_ISREG(old.st_mode)) {
-        out->descriptor = open(path, O_WRONLY | O_CLOEXEC);
-        return out->descriptor < 0 ? errno : 0;
-    }
-    for (int attempt = 0; attempt < NAME_ATTEMPTS && *path; attempt++) {
-        snprintf(out->scratch, sizeof out->scratch, "%s.%d-%d.tmp", out->target, getpid(), attempt);
-        out->descriptor = open(out->scratch, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        if (out->descriptor >= 0) {
-            if (exists)
-                (void)fchmod(out->descriptor, old.st_mode & 0777);
-            return 0;
-        }
-        if (errno != EEXIST)
-            return errno;
-    }
-    return *path ? EEXIST : ENOENT;
-}
-
-static int write_all(int descriptor, span part)
-{
-    for (size_t done = 0; done < part.bytes;) {
-        ssize_t written = write(descriptor, (const char *)part.data + done, part.bytes - done);
-        if (written < 0 && errno != EINTR)
-            return errno;
-        done += written < 0 ? 0 : (size_t)written;
-    }
-    return 0;
-}
-
-bool file_replace(const char *path, const span *parts, size_t count, bool durable,
-                  graft_error *error)
-{
-    replacement out = {.descriptor = -1};
-    int failure = replacement_open(&out, path);
-    if (failure)
-        return fail_system(path, "write", failure, error);
-    for (size_t i = 0; i < count && !failure; i++)
-        failure = write_all(out.descriptor, parts[i]);
-    if (!failure && durable && *out.scratch && fsync(out.descriptor))
-        failure = errno;
-    if (close(out.descriptor) && !failure)
-        failure = errno;
-    if (!failure && *out.scratch && rename(out.scratch, out.target))
-        failure = errno;
-    if (failure && *out.scratch)
-        unlink(out.scratch);
-    return !failure || fail_system(path, "write", failure, error);
-}
-
-bool graft_file_save(const char *path, const void *bytes, size_t size, graft_error *error)
-{
-    if (!path || (size && !bytes))
-        return FAIL(error, GRAFT_INVALID, "saving needs a path and bytes");
-    return file_replace(path, &(span){bytes, size}, 1, true, error);
-}
-
-static bool same_file(const char *path, const struct stat *other)
-{
-    struct stat status;
-    return !stat(path, &status) && status.st_dev == other->st_dev && status.st_ino == other->st_ino;
-}
-
-/* A source may name a part of a file, as in "data.npz:x". */
-static bool is_source(const char *source, const struct stat *target)
-{
-    char whole[PATH_MAX];
-    const char *colon = strrchr(source, ':');
-    snprintf(whole, sizeof whole, "%.*s", colon ? (int)(colon - source) : 0, source);
-    return same_file(source, target) || same_file(whole, target);
-}
-
-/* Gives the name within the folder. */
-static const char *folder_of(const char *path, char folder[PATH_MAX])
-{
-    const char *slash = strrchr(path, '/');
-    const char *name = slash ? slash + 1 : path;
-    snprintf(folder, PATH_MAX, "%.*s.", (int)(name - path), path);
-    return name;
-}
-
-bool paths_equal(const char *a, const char *b)
-{
-    char folders[2][PATH_MAX];
-    struct stat status;
-    return !strcmp(folder_of(a, folders[0]), folder_of(b, folders[1])) &&
-           !stat(folders[0], &status) && same_file(folders[1], &status);
-}
-
-bool graft_file_check_output(const char *path, const char *const *sources, size_t count,
-                             graft_error *error)
-{
-    if (!path)
-        return FAIL(error, GRAFT_INVALID, "there is no output path");
-    struct stat target;
-    bool exists = !stat(path, &target);
-    for (size_t i = 0; exists && i < count; i++) {
-        if (sources[i] && is_source(sources[i], &target))
-            return FAIL(error, GRAFT_INVALID, "%s: the output would overwrite an input", path);
-    }
-    /* Opening a pipe to test it would end its reader's input. */
-    if (exists && S_ISFIFO(target.st_mode))
-        return true;
-    replacement out = {.descriptor = -1};
-    int failure = replacement_open(&out, path);
-    if (failure)
-        return fail_system(path, "write", failure, error);
-    close(out.descriptor);
-    if (*out.scratch)
-        unlink(out.scratch);
-    return true;
 }
 
 bool path_ends_with(const char *path, const char *ending)

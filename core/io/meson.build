@@ -9,6 +9,7 @@ core_sources += files(
   'picture.c',
   'png.c',
   'pnm.c',
+  'replace.c',
   'resize.c',
   'safetensors.c',
   'tensor.c',
