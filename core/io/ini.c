@@ -118,12 +118,11 @@ static char *read_text(const char *path, graft_error *error)
     reader in;
     if (!reader_open(&in, path, error))
         return NULL;
-    char *content = allocate(MOST_BYTES + 1, 1, error);
-    int length = content ? gzread(in.file, content, MOST_BYTES) : 0;
+    size_t length;
+    char *content = reader_take_rest(&in, MOST_BYTES, &length, error);
     reader_close(&in);
-    if (content && (length == MOST_BYTES || length != (int)strlen(content))) {
-        error_set(error, GRAFT_INVALID, "%s: not an INI file: it must be UTF-8 text of under 4 MiB",
-                  path);
+    if (content && length != strlen(content)) {
+        error_set(error, GRAFT_INVALID, "%s: not an INI file: it must be UTF-8 text", path);
         free(content);
         return NULL;
     }

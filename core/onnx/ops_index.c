@@ -227,9 +227,12 @@ static graft_node *top_k(operation *op)
     graft_node *hit =
         graft_equal(place, as_float(graft_range(op->graph, GRAFT_SHAPE(count, 1, 1))));
     shape.sizes[axis] = count;
-    op->outputs[1] = graft_reshape(graft_reduce(as_float(hit), GRAFT_REDUCE_ARGMAX, 1 << 2), shape);
+    graft_node *indices =
+        graft_reshape(graft_reduce(as_float(hit), GRAFT_REDUCE_ARGMAX, 1 << 2), shape);
+    if (op_wants(op, 1))
+        op->outputs[1] = indices;
     op->later_element = ELEMENT_INT64;
-    return graft_gather(x, axis, op->outputs[1]);
+    return graft_gather(x, axis, indices);
 }
 
 const operator_kind index_operators[] = {
