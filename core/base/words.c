@@ -147,6 +147,6 @@ phrase bytes_phrase(uint64_t bytes)
     for (; amount >= 1024 && unit + 1 < LENGTH(units); unit++)
         amount /= 1024;
     phrase out;
-    snprintf(out.chars, sizeof out.chars, "%.*f %s", unit > 0, amount, units[unit]);
+    print_to(out.chars, sizeof out.chars, "%.*f %s", unit > 0, amount, units[unit]);
     return out;
 }

@@ -107,6 +107,7 @@ static bool copy_part(data_part *values, const graft_tensor *given, const char *
 graft_data *graft_data_create(const graft_tensor *inputs, const graft_tensor *targets,
                               graft_error *error)
 {
+    PLAIN_FLOATS;
     graft_data *data = allocate(1, sizeof *data, error);
     if (data && copy_part(&data->inputs, inputs, "the inputs tensor", error) &&
         (!targets || copy_part(&data->targets, targets, "the targets tensor", error)) &&

@@ -59,6 +59,7 @@ static bool read_rows(void *context)
 graft_integer_table *graft_integer_table_load(const char *path, const char *columns,
                                               graft_error *error)
 {
+    PLAIN_FLOATS;
     integer_reading run = {.list = columns, .error = error};
     bool done =
         ((path && columns) || FAIL(error, GRAFT_INVALID, "a table needs a path and columns")) &&

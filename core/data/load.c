@@ -252,6 +252,7 @@ graft_data *data_load(const graft_data_params *params, const data_pattern *patte
 
 graft_data *graft_data_load(const graft_data_params *params, graft_error *error)
 {
+    PLAIN_FLOATS;
     const graft_model_info *info = params ? graft_model_describe(params->model) : NULL;
     if (!info)
         return data_load(params, NULL, error);

@@ -128,6 +128,7 @@ bool picture_read(reader *in, graft_picture_params wanted, graft_tensor *picture
 graft_tensor *graft_picture_load(const char *path, const graft_picture_params *params,
                                  graft_error *error)
 {
+    PLAIN_FLOATS;
     graft_picture_params wanted = params ? *params : (graft_picture_params){0};
     if (!path || (wanted.channels && wanted.channels != 1 && wanted.channels != 3) ||
         !wanted.height != !wanted.width || min64(wanted.height, wanted.width) < 0 ||
@@ -177,6 +178,7 @@ static bool write_pixels(const pixels *picture, const char *path, graft_error *e
 
 bool graft_picture_save(const graft_tensor *picture, const char *path, graft_error *error)
 {
+    PLAIN_FLOATS;
     graft_tensor given;
     if (!tensor_accept(picture, &given, error))
         return false;

@@ -33,7 +33,7 @@ void workers_run(int count, void (*work)(void *user, int index), void *user)
     worker workers[MOST_WORKERS];
     for (int i = 0; i < count; i++) {
         workers[i] = (worker){work, user, i};
-        workers[i].started = i && !pthread_create(&workers[i].thread, NULL, begin, &workers[i]);
+        workers[i].started = i && thread_start(&workers[i].thread, begin, &workers[i]);
     }
     for (int i = 0; i < count; i++) {
         if (workers[i].started)

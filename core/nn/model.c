@@ -4,6 +4,7 @@
 
 graft_model *graft_model_parse(const char *layers, graft_error *error)
 {
+    PLAIN_FLOATS;
     graft_model *model = allocate(1, sizeof *model, error);
     if (!model)
         return NULL;

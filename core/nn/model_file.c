@@ -124,6 +124,7 @@ graft_model *model_read(const safetensors *file, graft_error *error)
 
 graft_model *graft_model_load(const char *path, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (path && path_ends_with(path, ".onnx"))
         return onnx_model_load(path, error);
     safetensors file;
@@ -189,6 +190,7 @@ bool state_save(const model_state *state, const json_t *run, const named_tensor 
 
 bool graft_model_save(const graft_model *model, const char *path, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!model || !model->state || !path)
         return FAIL(error, GRAFT_INVALID,
                     "saving needs a path, and a model that was trained or loaded");

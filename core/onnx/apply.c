@@ -325,6 +325,7 @@ static bool load(void *context)
 
 graft_onnx *graft_onnx_load(const char *path, graft_error *error)
 {
+    PLAIN_FLOATS;
     graft_onnx *onnx = allocate(1, sizeof *onnx, error);
     if (!onnx)
         return NULL;
@@ -384,6 +385,7 @@ static bool apply_to_ports(void *context)
 void graft_onnx_apply(const graft_onnx *onnx, graft_device *device, graft_graph *graph,
                       const graft_onnx_input *inputs, graft_node **outputs)
 {
+    PLAIN_FLOATS;
     arena memory = {0};
     ported task = {{onnx ? onnx->plan : NULL, &memory, graph, device}, inputs, outputs};
     if (graph && (!onnx || !device || !outputs || (!inputs && onnx->plan->info.input_count)))

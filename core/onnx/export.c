@@ -271,6 +271,7 @@ static bool export(void *context)
 
 bool graft_model_export(const graft_model *model, const char *path, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!model || !model->state || !path)
         return FAIL(error, GRAFT_INVALID,
                     "exporting needs a path, and a model that was trained or loaded");

@@ -272,6 +272,7 @@ static bool take_over(model_state *fresh, const model_state *old, graft_error *e
 
 bool graft_model_fit_inputs(graft_model *model, const graft_data *data, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!model || !data)
         return FAIL(error, GRAFT_INVALID, "this needs a model and data");
     if (!model->graph || !model->state || model->state->info.columns.count)

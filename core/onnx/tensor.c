@@ -210,6 +210,7 @@ static bool read_file(void *context)
 
 bool graft_onnx_tensor_load(const char *path, graft_tensor *tensor, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!path || !tensor)
         return FAIL(error, GRAFT_INVALID, "reading a tensor needs a path and a place for it");
     tensor_file file = {.path = path, .error = error};
