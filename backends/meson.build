@@ -75,8 +75,9 @@ if has_vulkan
   summary({'Vulkan matrix units':
     recent_sdk ? 'KHR and NV forms, and bfloat16' : 'the NV form; VULKAN_SDK can name a newer SDK'})
   plugins += {'vulkan': shared_library('graft-vulkan',
-    'vulkan/device.c', 'vulkan/lane.c',  'vulkan/loader.c', 'vulkan/matrices.c', 'vulkan/memory.c',
-    'vulkan/pipeline.c', 'vulkan/plugin.c', 'vulkan/program.c', 'vulkan/queue.c', 'vulkan/spirv.c',
+    'vulkan/adopt.c', 'vulkan/device.c', 'vulkan/instance.c', 'vulkan/lane.c', 'vulkan/loader.c',
+    'vulkan/matrices.c', 'vulkan/memory.c', 'vulkan/pipeline.c', 'vulkan/plugin.c',
+    'vulkan/program.c', 'vulkan/queue.c', 'vulkan/spirv.c', 'vulkan/wrap.c',
     dependencies: [gpu, glslang, dl], install_rpath: ':'.join(sdk_libraries),
     kwargs: plugin_settings)}
 endif

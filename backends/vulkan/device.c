@@ -55,7 +55,7 @@ static bool has_addresses(const offer *gpu)
                                           .pNext = &addresses};
     if (has_extension(gpu, VK_KHR_BUFFER_DEVICE_ADDRESS_EXTENSION_NAME))
         gpu->plugin->vkGetPhysicalDeviceFeatures2(gpu->physical, &features);
-    return addresses.bufferDeviceAddress;
+    return addresses.bufferDeviceAddress && gpu->plugin->allowed.addresses;
 }
 
 static void read_limits(const offer *gpu, graft_backend_device *device)
@@ -90,76 +90,114 @@ static void read_limits(const offer *gpu, graft_backend_device *device)
     device->budget = gpu_budget_for(vulkan_memory_size(&device->memory), &gpu->plugin->settings);
 }
 
-/* A queue without graphics answers sooner, and does not hold up the desktop. */
-static bool choose_family(const offer *gpu, graft_backend_device *device,
-                          VkDeviceQueueCreateInfo *chosen, graft_error *error)
+bool vulkan_survey(const graft_backend_plugin *plugin, uint32_t index, graft_backend_device *device,
+                   graft_error *error)
+{
+    offer gpu;
+    const bool done = offer_read(&gpu, plugin, index, error);
+    if (done)
+        read_limits(&gpu, device);
+    free(gpu.extensions);
+    return done;
+}
+
+/* A queue without graphics answers sooner, and does not hold up the desktop. A host's queue leaves
+ * no choice. */
+static bool choose_family(const graft_backend_plugin *plugin, uint32_t index,
+                          graft_backend_device *device, VkDeviceQueueCreateInfo *chosen,
+                          graft_error *error)
 {
     VkQueueFamilyProperties families[MOST_FAMILIES];
     uint32_t count = MOST_FAMILIES;
-    gpu->plugin->vkGetPhysicalDeviceQueueFamilyProperties(gpu->physical, &count, families);
+    plugin->vkGetPhysicalDeviceQueueFamilyProperties(plugin->devices[index], &count, families);
     int best = 0;
     for (uint32_t i = 0; i < count; i++) {
         VkQueueFlags flags = families[i].queueFlags;
         int merit = !(flags & VK_QUEUE_COMPUTE_BIT) ? 0 : flags & VK_QUEUE_GRAPHICS_BIT ? 1 : 2;
-        if (merit > best) {
+        if (merit > best && (!device->hosts || device->hosts->queue_family == i)) {
             best = merit;
             chosen->queueFamilyIndex = i;
             chosen->queueCount = families[i].queueCount > 1 ? 2 : 1;
             device->timestamp_bits = families[i].timestampValidBits;
         }
     }
+    if (!best && device->hosts)
+        return FAIL(error, GRAFT_INVALID, "the host's `queue_family`, %u, does no compute work",
+                    device->hosts->queue_family);
     return best || FAIL(error, GRAFT_UNSUPPORTED, "the device has no compute queue");
 }
 
-void wish_for(wishes *list, const char *extension, const void *features, size_t bytes)
+void wish_for(graft_vulkan_wishes *list, const char *extension, const void *features, size_t bytes)
 {
-    VkBaseOutStructure *link = memcpy(&list->features[list->count], features, bytes);
+    VkBaseOutStructure *link = memcpy(&list->links[list->extension_count], features, bytes);
     link->pNext = list->chain;
     list->chain = link;
-    list->extensions[list->count++] = extension;
+    list->extensions[list->extension_count++] = extension;
 }
 
-static bool create_device(const offer *gpu, graft_backend_device *device, graft_error *error)
+static void list_wishes(const gpu_limits *limits, graft_vulkan_wishes *wanted)
 {
-    const float priorities[] = {1, 1};
-    VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
-                                     .pQueuePriorities = priorities};
-    if (!choose_family(gpu, device, &queue, error))
-        return false;
-    wishes wanted = {0};
-    VkPhysicalDeviceBufferDeviceAddressFeatures addresses = {
+    const VkPhysicalDeviceBufferDeviceAddressFeatures addresses = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES,
         .bufferDeviceAddress = VK_TRUE};
-    if (device->limits.addresses)
-        wish_for(&wanted, VK_KHR_BUFFER_DEVICE_ADDRESS_EXTENSION_NAME, &addresses,
-                 sizeof addresses);
-    matrices_enable(&wanted, &device->limits);
+    *wanted = (graft_vulkan_wishes){.features.shaderInt16 = limits->bfloat16};
+    if (limits->addresses)
+        wish_for(wanted, VK_KHR_BUFFER_DEVICE_ADDRESS_EXTENSION_NAME, &addresses, sizeof addresses);
+    matrices_enable(wanted, limits);
+}
+
+bool vulkan_wish(const graft_vulkan_params *params, graft_vulkan_wishes *wishes, graft_error *error)
+{
+    graft_backend_plugin plugin = {.allowed = ALLOW_ALL};
+    graft_backend_device device = {0};
+    if (!instance_adopt(&plugin, params, error) || !vulkan_survey(&plugin, 0, &device, error))
+        return false;
+    list_wishes(&device.limits, wishes);
+    return true;
+}
+
+static bool create_device(const graft_backend_plugin *plugin, uint32_t index,
+                          graft_backend_device *device, const VkDeviceQueueCreateInfo *queues,
+                          graft_error *error)
+{
+    graft_vulkan_wishes wanted;
+    list_wishes(&device->limits, &wanted);
     const VkDeviceCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
         .pNext = wanted.chain,
         .queueCreateInfoCount = 1,
-        .pQueueCreateInfos = &queue,
-        .enabledExtensionCount = wanted.count,
+        .pQueueCreateInfos = queues,
+        .enabledExtensionCount = wanted.extension_count,
         .ppEnabledExtensionNames = wanted.extensions,
-        .pEnabledFeatures = &(VkPhysicalDeviceFeatures){.shaderInt16 = device->limits.bfloat16},
+        .pEnabledFeatures = &wanted.features,
     };
     VkDevice handle;
-    if (!vulkan_check(gpu->plugin->vkCreateDevice(gpu->physical, &info, NULL, &handle),
+    if (!vulkan_check(plugin->vkCreateDevice(plugin->devices[index], &info, NULL, &handle),
                       "open the device", error))
         return false;
-    device->handle = handle;
-    volkLoadDeviceTable(&device->vk, handle);
-    return queue_create(device, &queue, error) && stages_create(device, error);
+    instance_load_device(plugin, device, handle);
+    device->vk.vkGetDeviceQueue(handle, queues->queueFamilyIndex, 0, &device->queue);
+    device->vk.vkGetDeviceQueue(handle, queues->queueFamilyIndex, queues->queueCount - 1,
+                                &device->lane_queue);
+    return true;
 }
 
-gpu_limits vulkan_limits(const graft_backend_plugin *plugin, uint32_t index)
+static bool prepare(const graft_backend_plugin *plugin, uint32_t index,
+                    graft_backend_device *device, graft_error *error)
 {
-    graft_backend_device device = {0};
-    offer gpu;
-    if (offer_read(&gpu, plugin, index, NULL))
-        read_limits(&gpu, &device);
-    free(gpu.extensions);
-    return device.limits;
+    const float priorities[] = {1, 1};
+    VkDeviceQueueCreateInfo queues = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                      .pQueuePriorities = priorities};
+    if (!vulkan_survey(plugin, index, device, error) ||
+        !choose_family(plugin, index, device, &queues, error))
+        return false;
+    if (device->hosts) {
+        instance_load_device(plugin, device, device->hosts->device);
+        device->queue = device->lane_queue = device->hosts->queue;
+    } else if (!create_device(plugin, index, device, &queues, error)) {
+        return false;
+    }
+    return queue_create(device, queues.queueFamilyIndex, error) && stages_create(device, error);
 }
 
 graft_status vulkan_open(graft_backend_plugin *plugin, uint32_t index,
@@ -169,12 +207,8 @@ graft_status vulkan_open(graft_backend_plugin *plugin, uint32_t index,
     if (!device)
         return error->status;
     device->host = plugin->host;
-    offer gpu;
-    bool done = offer_read(&gpu, plugin, index, error);
-    if (done)
-        read_limits(&gpu, device);
-    done = done && create_device(&gpu, device, error);
-    free(gpu.extensions);
+    device->hosts = plugin->adopted ? &plugin->hosts : NULL;
+    const bool done = prepare(plugin, index, device, error);
     if (done)
         *opened = device;
     else
@@ -185,11 +219,15 @@ graft_status vulkan_open(graft_backend_plugin *plugin, uint32_t index,
 void vulkan_close(graft_backend_device *device)
 {
     if (device->handle) {
-        device->vk.vkDeviceWaitIdle(device->handle);
+        /* The core has waited for Graft's work, and a host's other queues are not Graft's to touch.
+         */
+        if (!device->hosts)
+            device->vk.vkDeviceWaitIdle(device->handle);
         gpu_log_peak(&device->budget, device->host);
         memory_destroy(device);
         queue_destroy(device);
-        device->vk.vkDestroyDevice(device->handle, NULL);
+        if (!device->hosts)
+            device->vk.vkDestroyDevice(device->handle, NULL);
     }
     free(device);
 }

@@ -38,7 +38,8 @@ graft_status lane_copy(graft_backend_device *device, graft_backend_lane *lane, g
 {
     return STATUS(
         queue_send(device, device->lane_queue, lane->through.commands, lane->fence, error) &&
-        vulkan_check(
+        queue_check(
+            device,
             device->vk.vkWaitForFences(device->handle, 1, &lane->fence, VK_TRUE, UINT64_MAX),
             "finish a copy", error));
 }

@@ -4,7 +4,7 @@
 
 enum { NVIDIA = 0x10de, MOST_SHAPES = 256, SIDE = 16 };
 
-#define FUNCTION(gpu, name) ((PFN_##name)vkGetInstanceProcAddr((gpu)->plugin->instance, #name))
+#define FUNCTION(gpu, name) ((PFN_##name)(gpu)->plugin->lookup((gpu)->plugin->instance, #name))
 #define FITS(shape, operand, sum, scope_wanted)                                                    \
     ((shape).MSize == SIDE && (shape).NSize == SIDE && (shape).KSize == SIDE &&                    \
      (shape).AType == (operand) && (shape).BType == (operand) && (shape).CType == (sum) &&         \
@@ -32,7 +32,7 @@ static bool offers_khr(const offer *gpu, bool bfloat16)
     return false;
 }
 
-static void enable_khr(wishes *list, bool bfloat16)
+static void enable_khr(graft_vulkan_wishes *list, bool bfloat16)
 {
     const VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices = {
         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR,
@@ -50,7 +50,7 @@ static bool offers_khr(const offer *gpu, bool bfloat16)
     return false;
 }
 
-static void enable_khr(wishes *list, bool bfloat16)
+static void enable_khr(graft_vulkan_wishes *list, bool bfloat16)
 {
 }
 #endif
@@ -87,12 +87,13 @@ matrix_form matrices_offered(const offer *gpu, bool bfloat16)
         !has_extension(gpu, VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME) ||
         !has_extension(gpu, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME))
         return MATRIX_NONE;
-    return offers_khr(gpu, bfloat16)     ? MATRIX_KHR
-           : !bfloat16 && offers_nv(gpu) ? MATRIX_NV
-                                         : MATRIX_NONE;
+    const allowance allowed = gpu->plugin->allowed;
+    if (allowed.khr && (!bfloat16 || allowed.bfloat16) && offers_khr(gpu, bfloat16))
+        return MATRIX_KHR;
+    return allowed.nv && !bfloat16 && offers_nv(gpu) ? MATRIX_NV : MATRIX_NONE;
 }
 
-void matrices_enable(wishes *list, const gpu_limits *limits)
+void matrices_enable(graft_vulkan_wishes *list, const gpu_limits *limits)
 {
     const VkPhysicalDeviceVulkanMemoryModelFeatures model = {
         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES,

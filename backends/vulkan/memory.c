@@ -24,6 +24,16 @@ static uint32_t find_type(const graft_backend_device *device, uint32_t allowed,
     return type;
 }
 
+/* A host on Vulkan 1.2 may have the feature without the extension. */
+VkDeviceAddress buffer_address(const graft_backend_device *device, VkBuffer buffer)
+{
+    const VkBufferDeviceAddressInfo where = {.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
+                                             .buffer = buffer};
+    return (device->vk.vkGetBufferDeviceAddressKHR
+                ? device->vk.vkGetBufferDeviceAddressKHR
+                : device->vk.vkGetBufferDeviceAddress)(device->handle, &where);
+}
+
 static bool block_create(graft_backend_device *device, memory_block *block, bool on_host,
                          graft_error *error)
 {
@@ -35,6 +45,7 @@ static bool block_create(graft_backend_device *device, memory_block *block, bool
                  VK_BUFFER_USAGE_TRANSFER_DST_BIT |
                  (addressed ? VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT : 0),
     };
+    block->usage = buffer.usage;
     const phrase amount = bytes_phrase(block->bytes);
     if (!vulkan_check(device->vk.vkCreateBuffer(device->handle, &buffer, NULL, &block->buffer),
                       "create a buffer", error))
@@ -59,9 +70,7 @@ static bool block_create(graft_backend_device *device, memory_block *block, bool
             device->vk.vkBindBufferMemory(device->handle, block->buffer, block->memory, 0),
             "bind memory", error))
         return FAIL_AT(error, "%s", amount.chars);
-    const VkBufferDeviceAddressInfo where = {.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
-                                             .buffer = block->buffer};
-    block->address = addressed ? device->vk.vkGetBufferDeviceAddressKHR(device->handle, &where) : 0;
+    block->address = addressed ? buffer_address(device, block->buffer) : 0;
     return true;
 }
 
@@ -119,8 +128,12 @@ graft_status memory_allocate(graft_backend_device *device, uint64_t bytes,
 
 void memory_free(graft_backend_device *device, graft_backend_storage *storage)
 {
-    device->budget.used -= storage->bytes;
-    block_release(device, storage->block);
+    if (storage->block->memory) {
+        device->budget.used -= storage->bytes;
+        block_release(device, storage->block);
+    } else {
+        free(storage->block);
+    }
     free(storage);
 }
 
@@ -159,6 +172,11 @@ bool stage_record(graft_backend_device *device, stage *through,
                   const graft_backend_storage *storage, uint64_t offset, uint64_t bytes,
                   bool to_device, graft_error *error)
 {
+    if (!(storage->block->usage &
+          (to_device ? VK_BUFFER_USAGE_TRANSFER_DST_BIT : VK_BUFFER_USAGE_TRANSFER_SRC_BIT)))
+        return FAIL(error, GRAFT_INVALID,
+                    "this copy needs a buffer whose usage has VK_BUFFER_USAGE_TRANSFER_%s_BIT",
+                    to_device ? "DST" : "SRC");
     if (!queue_begin(device, &through->commands, error))
         return false;
     offset += storage->offset;

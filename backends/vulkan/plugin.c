@@ -1,7 +1,6 @@
-/* The instance and its devices. */
+/* Starting the plugin, and describing its devices. */
 #include "vulkan/plugin.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -30,86 +29,44 @@ uint64_t vulkan_memory_size(const VkPhysicalDeviceMemoryProperties *memory)
     return largest;
 }
 
-static void open_loader(void)
-{
-    volkInitialize();
-}
-
-/* volk finds a device's functions through this one global, which is the same for every instance. */
-static void share_device_lookup(VkInstance instance)
-{
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
-    if (!vkGetDeviceProcAddr)
-        vkGetDeviceProcAddr =
-            (PFN_vkGetDeviceProcAddr)vkGetInstanceProcAddr(instance, "vkGetDeviceProcAddr");
-    pthread_mutex_unlock(&lock);
-}
-
-static bool list_devices(graft_backend_plugin *plugin, graft_error *error)
-{
-    uint32_t count = MOST_DEVICES;
-    VkResult result = plugin->vkEnumeratePhysicalDevices(plugin->instance, &count, plugin->devices);
-    /* This is how the loader says that no driver found a device. */
-    if (result == VK_ERROR_INITIALIZATION_FAILED)
-        return true;
-    if (!vulkan_check(result, "list the devices", error))
-        return false;
-    for (uint32_t i = 0; i < count; i++) {
-        VkPhysicalDeviceProperties properties;
-        plugin->vkGetPhysicalDeviceProperties(plugin->devices[i], &properties);
-        if (properties.apiVersion >= VK_API_VERSION_1_1)
-            plugin->devices[plugin->device_count++] = plugin->devices[i];
-    }
-    return true;
-}
-
-static bool create_instance(graft_backend_plugin *plugin, graft_error *error)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, open_loader);
-    if (!vkCreateInstance)
-        return FAIL(error, GRAFT_UNSUPPORTED,
-                    "the Vulkan loader, libvulkan.so.1, is not installed");
-    const VkApplicationInfo application = {.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
-                                           .pEngineName = "Graft",
-                                           .apiVersion = VK_API_VERSION_1_1};
-    const VkInstanceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
-                                       .pApplicationInfo = &application};
-    VkInstance instance;
-    VkResult result = vkCreateInstance(&info, NULL, &instance);
-    if (result == VK_ERROR_INCOMPATIBLE_DRIVER)
-        return true;
-    if (!vulkan_check(result, "create an instance", error))
-        return false;
-    plugin->instance = instance;
-#define LOAD_FUNCTION(name) plugin->name = (PFN_##name)vkGetInstanceProcAddr(instance, #name);
-    INSTANCE_FUNCTIONS(LOAD_FUNCTION)
-    share_device_lookup(instance);
-    return list_devices(plugin, error);
-}
-
 static void stop(graft_backend_plugin *plugin)
 {
-    if (plugin->instance)
+    if (plugin->instance && !plugin->adopted)
         plugin->vkDestroyInstance(plugin->instance, NULL);
     free(plugin);
 }
 
-static graft_status start(const graft_host *host, const graft_option *options, size_t option_count,
-                          graft_backend_plugin **started, graft_error *error)
+static graft_status start_on(const graft_host *host, const graft_option *options,
+                             size_t option_count, const graft_vulkan_params *hosts,
+                             graft_backend_plugin **started, graft_error *error)
 {
     graft_backend_plugin *plugin = allocate(1, sizeof *plugin, error);
     if (!plugin)
         return error->status;
     plugin->host = host;
+    plugin->allowed = ALLOW_ALL;
     if (!gpu_read_options(&plugin->settings, options, option_count, error) ||
-        !create_instance(plugin, error)) {
+        !(hosts ? adopt_device(plugin, hosts, error) : instance_create(plugin, error))) {
         stop(plugin);
         return error->status;
     }
     *started = plugin;
     return GRAFT_OK;
+}
+
+static graft_status start(const graft_host *host, const graft_option *options, size_t option_count,
+                          graft_backend_plugin **started, graft_error *error)
+{
+    return start_on(host, options, option_count, NULL, started, error);
+}
+
+static graft_status adopt(const graft_host *host, const graft_option *options, size_t option_count,
+                          const char *api, const void *handles, graft_backend_plugin **started,
+                          graft_error *error)
+{
+    return adopt_check_api(api, error)
+               ? start_on(host, options, option_count, handles, started, error)
+               : error->status;
 }
 
 static bool describe(graft_backend_plugin *plugin, uint32_t index, graft_device_info *info)
@@ -127,7 +84,9 @@ static bool describe(graft_backend_plugin *plugin, uint32_t index, graft_device_
     info->memory = gpu_budget_for(vulkan_memory_size(&memory), &plugin->settings).capacity;
     snprintf(info->name, sizeof info->name, "%s", properties.deviceName);
     static const char *const forms[] = {"", ", NV matrix units", ", KHR matrix units"};
-    const gpu_limits limits = vulkan_limits(plugin, index);
+    graft_backend_device surveyed = {0};
+    vulkan_survey(plugin, index, &surveyed, NULL);
+    const gpu_limits limits = surveyed.limits;
     info->bfloat16 = limits.bfloat16;
     snprintf(info->details, sizeof info->details, "Vulkan %u.%u%s%s%s",
              VK_API_VERSION_MAJOR(properties.apiVersion),
@@ -140,6 +99,12 @@ static bool describe(graft_backend_plugin *plugin, uint32_t index, graft_device_
 static bool supports(graft_backend_device *device, const graft_command *command)
 {
     return gpu_supports(&device->limits, command);
+}
+
+static const void *extension(graft_backend_device *device, const char *name)
+{
+    static const graft_vulkan_table table = {vulkan_wish};
+    return adopt_check_api(name, NULL) ? &table : NULL;
 }
 
 const graft_backend *graft_backend_entry(const graft_host *host)
@@ -163,9 +128,12 @@ const graft_backend *graft_backend_entry(const graft_host *host)
         .run = program_run,
         .wait = queue_wait,
         .timings = program_timings,
+        .extension = extension,
         .open_lane = lane_open,
         .close_lane = lane_close,
         .copy_lane = lane_copy,
+        .adopt = adopt,
+        .wrap = wrap_buffer,
     };
     return &backend;
 }

@@ -7,30 +7,46 @@
 #include <pthread.h>
 #include <volk.h>
 
+/* After volk, which must come before any Vulkan header. */
+#include <graft/vulkan.h>
+
 /* volk keeps instance functions in globals, which two instances in one process would share. */
 #define INSTANCE_FUNCTIONS(each)                                                                   \
     each(vkDestroyInstance) each(vkEnumeratePhysicalDevices) each(vkGetPhysicalDeviceProperties)   \
         each(vkGetPhysicalDeviceProperties2) each(vkGetPhysicalDeviceFeatures2)                    \
             each(vkGetPhysicalDeviceMemoryProperties)                                              \
                 each(vkGetPhysicalDeviceQueueFamilyProperties)                                     \
-                    each(vkEnumerateDeviceExtensionProperties) each(vkCreateDevice)
+                    each(vkEnumerateDeviceExtensionProperties) each(vkCreateDevice)                \
+                        each(vkGetDeviceProcAddr)
 #define DECLARE_FUNCTION(name) PFN_##name name;
 
 enum { MOST_DEVICES = 64, FENCES = 16, STAGES = 2 };
 
+/* The optional features that a device may use, where its hardware has them. */
+typedef struct allowance {
+    bool addresses, nv, khr, bfloat16;
+} allowance;
+#define ALLOW_ALL ((allowance){true, true, true, true})
+
 struct graft_backend_plugin {
     const graft_host *host;
     gpu_settings settings;
+    allowance allowed;
+    bool adopted;
+    graft_vulkan_params hosts; /* if so; its pointers to structs are stale */
+    PFN_vkGetInstanceProcAddr lookup;
     VkInstance instance;
     INSTANCE_FUNCTIONS(DECLARE_FUNCTION)
     VkPhysicalDevice devices[MOST_DEVICES];
     uint32_t device_count;
 };
 
-/* One VkDeviceMemory, with a buffer over all of it. Small arrays share one. */
+/* One VkDeviceMemory, with a buffer over all of it. Small arrays share one. A host's buffer has
+ * no memory here. */
 typedef struct memory_block {
     VkDeviceMemory memory;
     VkBuffer buffer;
+    VkBufferUsageFlags usage;
     VkDeviceAddress address;
     uint64_t bytes, used;
     int users;
@@ -52,6 +68,7 @@ typedef struct stage {
 
 struct graft_backend_device {
     const graft_host *host;
+    const graft_vulkan_params *hosts; /* NULL if the device is Graft's own */
     VkDevice handle;
     struct VolkDeviceTable vk;
     VkPhysicalDeviceProperties properties;
@@ -65,6 +82,7 @@ struct graft_backend_device {
     VkCommandPool pool;
     VkFence fences[FENCES]; /* submission n signals fence n % FENCES */
     graft_token submitted, finished;
+    _Atomic bool lost;
 
     memory_block *shared_block;
     uint64_t serial;
@@ -73,6 +91,19 @@ struct graft_backend_device {
 };
 
 bool vulkan_check(VkResult result, const char *action, graft_error *error);
+
+bool instance_create(graft_backend_plugin *plugin, graft_error *error);
+bool instance_adopt(graft_backend_plugin *plugin, const graft_vulkan_params *params,
+                    graft_error *error);
+void instance_load_device(const graft_backend_plugin *plugin, graft_backend_device *device,
+                          VkDevice handle);
+
+bool adopt_check_api(const char *api, graft_error *error);
+bool adopt_device(graft_backend_plugin *plugin, const graft_vulkan_params *params,
+                  graft_error *error);
+graft_status wrap_buffer(graft_backend_device *device, const char *api, const void *handles,
+                         uint64_t bytes, graft_backend_storage **wrapped, graft_error *error);
+bool wraps_check_apart(graft_backend_storage *const *bindings, int count, graft_error *error);
 
 /* The size of the largest heap of device memory. */
 uint64_t vulkan_memory_size(const VkPhysicalDeviceMemoryProperties *memory);
@@ -87,35 +118,28 @@ typedef struct offer {
 
 bool has_extension(const offer *gpu, const char *name);
 
-/* Extensions and chained features, for a new device. The features live in the struct. */
-typedef struct wishes {
-    const char *extensions[8];
-    uint32_t count;
-    void *chain;
-    union {
-        VkBaseOutStructure header;
-        char room[64];
-    } features[8];
-} wishes;
-
-void wish_for(wishes *list, const char *extension, const void *features, size_t bytes);
+void wish_for(graft_vulkan_wishes *list, const char *extension, const void *features, size_t bytes);
 /* The form that this build can use on the device. */
 matrix_form matrices_offered(const offer *gpu, bool bfloat16);
-void matrices_enable(wishes *list, const gpu_limits *limits);
+void matrices_enable(graft_vulkan_wishes *list, const gpu_limits *limits);
 
-/* All zero if the device does not answer. */
-gpu_limits vulkan_limits(const graft_backend_plugin *plugin, uint32_t index);
+/* Fills the device's properties, limits and budget. */
+bool vulkan_survey(const graft_backend_plugin *plugin, uint32_t index, graft_backend_device *device,
+                   graft_error *error);
+bool vulkan_wish(const graft_vulkan_params *params, graft_vulkan_wishes *wishes,
+                 graft_error *error);
 graft_status vulkan_open(graft_backend_plugin *plugin, uint32_t index,
                          graft_backend_device **opened, graft_error *error);
 void vulkan_close(graft_backend_device *device);
 
-bool queue_create(graft_backend_device *device, const VkDeviceQueueCreateInfo *queues,
-                  graft_error *error);
+bool queue_create(graft_backend_device *device, uint32_t family, graft_error *error);
 void queue_destroy(graft_backend_device *device);
 /* Allocates the command buffer if need be, and orders it after all earlier work. */
 bool queue_begin(graft_backend_device *device, VkCommandBuffer *commands, graft_error *error);
 bool queue_end(graft_backend_device *device, VkCommandBuffer commands, graft_error *error);
-/* Any thread may call this one. */
+/* Any thread may call these two. */
+bool queue_check(graft_backend_device *device, VkResult result, const char *action,
+                 graft_error *error);
 bool queue_send(graft_backend_device *device, VkQueue queue, VkCommandBuffer commands,
                 VkFence fence, graft_error *error);
 bool queue_submit(graft_backend_device *device, VkCommandBuffer commands, graft_error *error);
@@ -123,6 +147,7 @@ graft_status queue_wait(graft_backend_device *device, graft_token token, graft_e
 void queue_barrier(const graft_backend_device *device, VkCommandBuffer commands,
                    VkPipelineStageFlags from, VkPipelineStageFlags to);
 
+VkDeviceAddress buffer_address(const graft_backend_device *device, VkBuffer buffer);
 /* Destroy it even after a failure. */
 bool stage_create(graft_backend_device *device, stage *through, uint64_t bytes, graft_error *error);
 void stage_destroy(graft_backend_device *device, stage *through);

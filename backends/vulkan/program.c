@@ -172,7 +172,7 @@ static bool bind(graft_backend_device *device, graft_backend_program *program,
         same++;
     if (same == count)
         return true;
-    if (queue_wait(device, program->token, error))
+    if (!wraps_check_apart(bindings, count, error) || queue_wait(device, program->token, error))
         return false;
     for (int i = 0; i < count; i++)
         program->bound[i] = *bindings[i];

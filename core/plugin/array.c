@@ -36,8 +36,9 @@ static bool fill(graft_array *array, const void *values, graft_error *error)
     return done;
 }
 
-graft_array *array_create(graft_device *device, const graft_array_params *params, int64_t margin,
-                          graft_error *error)
+/* It has no storage yet. */
+static graft_array *describe(graft_device *device, const graft_array_params *params, int64_t margin,
+                             graft_error *error)
 {
     if (!device_usable(device, error) || !check_params(params, error))
         return NULL;
@@ -54,8 +55,15 @@ graft_array *array_create(graft_device *device, const graft_array_params *params
                            .storage_bytes = (uint64_t)round_up(
                                bytes + 2 * margin * (int64_t)graft_type_size(type), 4)};
     array->view.offset = margin;
+    return array;
+}
+
+graft_array *array_create(graft_device *device, const graft_array_params *params, int64_t margin,
+                          graft_error *error)
+{
+    graft_array *array = describe(device, params, margin, error);
     graft_backend_storage *storage = NULL;
-    if (!bytes)
+    if (!array || !array->bytes)
         return array;
     if (DEVICE_CALL(device, error, allocate, array->storage_bytes, &storage)) {
         array->storage = storage;
@@ -72,6 +80,33 @@ graft_array *graft_array_create(graft_device *device, const graft_array_params *
     return array_create(device, params, 0, error);
 }
 
+static bool wrap(graft_array *array, const graft_array_params *params, const graft_foreign *foreign,
+                 graft_error *error)
+{
+    graft_device *device = array->device;
+    graft_backend_storage *storage = NULL;
+    if (params->values)
+        return FAIL(error, GRAFT_INVALID, "an array in the host's memory takes no `values`");
+    if (!device->backend->wrap)
+        return FAIL(error, GRAFT_UNSUPPORTED, "%s cannot use the host's memory", device->id);
+    if (array->bytes && !DEVICE_CALL(device, error, wrap, foreign->api, foreign->handles,
+                                     array->storage_bytes, &storage))
+        return false;
+    array->storage = storage;
+    array->foreign = *foreign;
+    return true;
+}
+
+graft_array *graft_array_wrap(graft_device *device, const graft_array_params *params,
+                              const graft_foreign *foreign, graft_error *error)
+{
+    graft_array *array = foreign_check(foreign, error) ? describe(device, params, 0, error) : NULL;
+    if (!array || wrap(array, params, foreign, error))
+        return array;
+    graft_array_free(array);
+    return NULL;
+}
+
 graft_array *array_retain(graft_array *array)
 {
     array->references++;
@@ -86,6 +121,7 @@ void graft_array_free(graft_array *array)
         graft_device_wait(array->device, NULL);
         array->device->backend->free(array->device->handle, array->storage);
     }
+    foreign_release(&array->foreign);
     graft_device_free(array->device);
     free(array);
 }

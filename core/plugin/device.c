@@ -41,6 +41,7 @@ void graft_device_free(graft_device *device)
     device->backend->close(device->handle);
     plugin_unload(device->plugin);
     graft_device_free(device->fallback);
+    foreign_release(&device->foreign);
     free(device);
 }
 
@@ -52,6 +53,18 @@ const char *graft_device_id(const graft_device *device)
 const graft_device_info *graft_device_describe(const graft_device *device)
 {
     return device ? device->info : NULL;
+}
+
+bool foreign_check(const graft_foreign *foreign, graft_error *error)
+{
+    return (foreign && foreign->api && foreign->handles) ||
+           FAIL(error, GRAFT_INVALID, "the host's handles, or the name of their API, are missing");
+}
+
+void foreign_release(const graft_foreign *foreign)
+{
+    if (foreign->release)
+        foreign->release(foreign->user);
 }
 
 bool device_usable(graft_device *device, graft_error *error)

@@ -18,6 +18,7 @@ struct graft_device {
     char id[80];
     graft_device *fallback;  /* runs the commands that the plugin lacks, if configured */
     uint64_t fallback_count; /* how many it was given */
+    graft_foreign foreign;
 };
 
 struct graft_array {
@@ -27,6 +28,7 @@ struct graft_array {
     graft_layout layout;
     uint64_t bytes, storage_bytes;
     graft_backend_storage *storage; /* NULL when it is empty */
+    graft_foreign foreign;
 };
 
 /* Takes over the plugin on success. */
@@ -37,6 +39,9 @@ graft_device *device_retain(graft_device *device);
 graft_array *array_create(graft_device *device, const graft_array_params *params, int64_t margin,
                           graft_error *error);
 graft_array *array_retain(graft_array *array);
+
+bool foreign_check(const graft_foreign *foreign, graft_error *error);
+void foreign_release(const graft_foreign *foreign);
 
 bool device_usable(graft_device *device, graft_error *error);
 bool device_answer(graft_device *device, graft_status status, graft_error *error);

@@ -78,18 +78,29 @@ static bool open_library(loaded_plugin *plugin, const char *path, graft_error *e
     return take_vtable(plugin, entry(&plugin->host.abi), error);
 }
 
-static bool start(loaded_plugin *plugin, const plugin_config *declared, graft_error *error)
+static bool load(loaded_plugin *plugin, const plugin_config *declared, graft_error *error)
 {
     if (!declared->library)
         return FAIL(error, GRAFT_FAILED, "%s: the section has no \"library\"", declared->origin);
     host_log(&plugin->host, GRAFT_LOG_DEBUG, "loading %s from %s", declared->name,
              declared->library);
-    if (!open_library(plugin, declared->library, error))
-        return FAIL_AT(error, "%s (named in %s)", declared->library, declared->declared_in);
+    return open_library(plugin, declared->library, error) ||
+           FAIL_AT(error, "%s (named in %s)", declared->library, declared->declared_in);
+}
+
+static bool start(loaded_plugin *plugin, const plugin_config *declared,
+                  const graft_foreign *foreign, graft_error *error)
+{
+    const graft_backend *backend = &plugin->backend;
+    if (foreign && !backend->adopt)
+        return FAIL(error, GRAFT_UNSUPPORTED, "it cannot use a device of the host's");
     *error = (graft_error){0};
-    if (!plugin_answer(plugin->backend.start(&plugin->host.abi, declared->options,
-                                             declared->option_count, &plugin->handle, error),
-                       error))
+    const graft_status status =
+        foreign ? backend->adopt(&plugin->host.abi, declared->options, declared->option_count,
+                                 foreign->api, foreign->handles, &plugin->handle, error)
+                : backend->start(&plugin->host.abi, declared->options, declared->option_count,
+                                 &plugin->handle, error);
+    if (!plugin_answer(status, error))
         return false;
     for (; plugin->device_count < MOST_DEVICES; plugin->device_count++) {
         graft_device_info *info = &plugin->devices[plugin->device_count];
@@ -102,13 +113,13 @@ static bool start(loaded_plugin *plugin, const plugin_config *declared, graft_er
 }
 
 loaded_plugin *plugin_load(const plugin_config *declared, const graft_device_params *params,
-                           graft_error *error)
+                           const graft_foreign *foreign, graft_error *error)
 {
     loaded_plugin *plugin = allocate(1, sizeof *plugin, error);
     if (!plugin)
         return NULL;
     host_init(&plugin->host, params);
-    if (start(plugin, declared, error))
+    if (load(plugin, declared, error) && start(plugin, declared, foreign, error))
         return plugin;
     free(plugin);
     return NULL;
@@ -119,6 +130,23 @@ void plugin_unload(loaded_plugin *plugin)
     if (plugin)
         plugin->backend.stop(plugin->handle);
     free(plugin);
+}
+
+const void *plugin_extension(const plugin_config *declared, const graft_device_params *params,
+                             const char *name, graft_error *error)
+{
+    loaded_plugin *plugin = allocate(1, sizeof *plugin, error);
+    if (!plugin)
+        return NULL;
+    host_init(&plugin->host, params);
+    const void *table = NULL;
+    if (load(plugin, declared, error)) {
+        table = plugin->backend.extension ? plugin->backend.extension(NULL, name) : NULL;
+        if (!table)
+            error_set(error, GRAFT_UNSUPPORTED, "%s has no extension \"%s\"", declared->name, name);
+    }
+    free(plugin);
+    return table;
 }
 
 bool graft_plugins_list(const graft_device_params *params, const char *only,
@@ -138,7 +166,7 @@ bool graft_plugins_list(const graft_device_params *params, const char *only,
         if (only && *only && strcmp(only, declared->name) != 0)
             continue;
         bool loads = declared->enabled && (!only || *only);
-        loaded_plugin *plugin = loads ? plugin_load(declared, params, &failure) : NULL;
+        loaded_plugin *plugin = loads ? plugin_load(declared, params, NULL, &failure) : NULL;
         visit(user, &(graft_plugin_report){
                         .name = declared->name,
                         .declared_in = declared->declared_in,

@@ -15,10 +15,14 @@ typedef struct loaded_plugin {
     size_t device_count;
 } loaded_plugin;
 
-/* Fails with GRAFT_INVALID only when the plugin refuses its options. `error` is not NULL. */
+/* Fails with GRAFT_INVALID only when the plugin refuses its options or the host's handles.
+ * `foreign` may be NULL; `error` is not. */
 loaded_plugin *plugin_load(const plugin_config *declared, const graft_device_params *params,
-                           graft_error *error);
+                           const graft_foreign *foreign, graft_error *error);
 void plugin_unload(loaded_plugin *plugin);
+/* Loads the plugin without starting it. */
+const void *plugin_extension(const plugin_config *declared, const graft_device_params *params,
+                             const char *name, graft_error *error);
 
 /* Makes a plugin's answer safe to use: true on success, else with a status and a message. */
 bool plugin_answer(graft_status status, graft_error *error);

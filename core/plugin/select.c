@@ -10,11 +10,13 @@ typedef struct candidate {
     const plugin_config *plugin;
     int64_t index;
     bool full_precision;
+    const graft_foreign *foreign;
 } candidate;
 
 typedef struct search {
     config *settings;
     const graft_device_params *params;
+    const graft_foreign *foreign;
     candidate candidates[MOST_PLUGINS];
     size_t count;
 } search;
@@ -23,6 +25,7 @@ static bool add_candidate(search *plan, candidate next, graft_error *error)
 {
     if (plan->count == LENGTH(plan->candidates))
         return FAIL(error, GRAFT_INVALID, "the device list is too long");
+    next.foreign = plan->foreign;
     plan->candidates[plan->count++] = next;
     return true;
 }
@@ -95,15 +98,19 @@ static int64_t pick_device(const loaded_plugin *plugin, int64_t wanted, uint32_t
     return unwanted ? -1 : (int64_t)best;
 }
 
+static bool check_enabled(const plugin_config *plugin, graft_error *error)
+{
+    return plugin->enabled ||
+           FAIL(error, GRAFT_UNSUPPORTED, "%s has \"enabled = no\" in the config", plugin->name);
+}
+
 /* Leaves the status at GRAFT_OK when `auto` merely finds no real device here. */
 static graft_device *try_candidate(const search *plan, candidate next, graft_error *error)
 {
     const char *name = next.plugin->name;
-    if (!next.plugin->enabled) {
-        error_set(error, GRAFT_UNSUPPORTED, "%s has \"enabled = no\" in the config", name);
+    if (!check_enabled(next.plugin, error))
         return NULL;
-    }
-    loaded_plugin *plugin = plugin_load(next.plugin, plan->params, error);
+    loaded_plugin *plugin = plugin_load(next.plugin, plan->params, next.foreign, error);
     if (!plugin) {
         error_prefix(error, "%s did not load", name);
         return NULL;
@@ -179,13 +186,48 @@ static graft_device *try_candidates(const search *plan, graft_error *error)
     return NULL;
 }
 
+/* Free the plan's settings afterwards, even after a failure. */
+static bool plan_search(search *plan, const graft_device_params *params, graft_error *error)
+{
+    static const graft_device_params defaults = {0};
+    plan->params = params ? params : &defaults;
+    plan->settings = config_read(plan->params, error);
+    return plan->settings && list_candidates(plan, error);
+}
+
+static graft_device *open_device(const graft_device_params *params, const graft_foreign *foreign,
+                                 graft_error *error)
+{
+    search plan = {.foreign = foreign};
+    graft_device *device = plan_search(&plan, params, error) ? try_candidates(&plan, error) : NULL;
+    config_free(plan.settings);
+    if (device && foreign)
+        device->foreign = *foreign;
+    return device;
+}
+
 graft_device *graft_device_open(const graft_device_params *params, graft_error *error)
 {
-    const graft_device_params defaults = {0};
-    search plan = {.params = params ? params : &defaults};
-    plan.settings = config_read(plan.params, error);
-    graft_device *device =
-        plan.settings && list_candidates(&plan, error) ? try_candidates(&plan, error) : NULL;
+    return open_device(params, NULL, error);
+}
+
+graft_device *graft_device_adopt(const graft_device_params *params, const graft_foreign *foreign,
+                                 graft_error *error)
+{
+    return foreign_check(foreign, error) ? open_device(params, foreign, error) : NULL;
+}
+
+const void *graft_plugin_extension(const graft_device_params *params, const char *name,
+                                   graft_error *error)
+{
+    search plan = {0};
+    const bool found =
+        plan_search(&plan, params, error) &&
+        ((name && plan.count == 1) ||
+         FAIL(error, GRAFT_INVALID, "an extension needs its name, and one plugin as the device")) &&
+        check_enabled(plan.candidates->plugin, error);
+    const void *table =
+        found ? plugin_extension(plan.candidates->plugin, plan.params, name, error) : NULL;
     config_free(plan.settings);
-    return device;
+    return table;
 }

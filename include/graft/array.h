@@ -30,6 +30,9 @@ typedef struct graft_array_params {
 
 GRAFT_API graft_array *graft_array_create(graft_device *device, const graft_array_params *params,
                                           graft_error *error);
+/* An array in the host's own device memory, as it is; `params` has no values. */
+GRAFT_API graft_array *graft_array_wrap(graft_device *device, const graft_array_params *params,
+                                        const graft_foreign *foreign, graft_error *error);
 /* The storage goes once no graph or program uses it. */
 GRAFT_API void graft_array_free(graft_array *array);
 

@@ -345,7 +345,8 @@ typedef struct graft_backend {
     graft_status (*timings)(graft_backend_device *device, graft_backend_program *program,
                             graft_backend_storage *const *bindings, graft_timing_callback *report,
                             void *user, graft_error *error);
-    /* Optional. Returns an API-specific table by name, or NULL. */
+    /* Optional. Returns an API-specific table by name, or NULL. The table lives as long as the
+     * process. Before the plugin is started, `device` is NULL. */
     const void *(*extension)(graft_backend_device *device, const char *name);
 
     /* Optional, all three or none: with them, a stream's copies overlap its runs. A lane joins the
@@ -358,6 +359,17 @@ typedef struct graft_backend {
      * other call, and only while no unfinished work uses the storage. */
     graft_status (*copy_lane)(graft_backend_device *device, graft_backend_lane *lane,
                               graft_error *error);
+
+    /* Optional, for a host that uses the plugin's API itself. `handles` is a struct that the
+     * plugin's own header declares, under the name `api`; refuse other names.
+     *
+     * `adopt` is `start`, but the plugin then has one device: the host's. `wrap` is `allocate`, but
+     * the storage is the host's memory, which `free` leaves alone. */
+    graft_status (*adopt)(const graft_host *host, const graft_option *options, size_t option_count,
+                          const char *api, const void *handles, graft_backend_plugin **plugin,
+                          graft_error *error);
+    graft_status (*wrap)(graft_backend_device *device, const char *api, const void *handles,
+                         uint64_t bytes, graft_backend_storage **storage, graft_error *error);
 } graft_backend;
 
 /* The one symbol that a plugin exports. The vtable lives as long as the process. */

@@ -20,7 +20,8 @@ typedef struct graft_device_params {
     const char *device;  /* "auto", "vulkan:1", "vulkan, cpu"; default $GRAFT_DEVICE, then files */
     const char *library; /* a plugin's path, to use in place of the configured ones */
     bool full_precision; /* ignore the config's `precision = bfloat16` */
-                         /* Called, possibly from other threads, for as long as the device lives. */
+
+    /* Called for as long as the device lives, possibly from several threads at once. */
     void (*log)(void *user, graft_log_level level, const char *message);
     void *log_user;
     graft_log_level log_level; /* the most detailed level wanted */
@@ -33,6 +34,23 @@ GRAFT_API const char *graft_version(void);
 
 /* `params` may be NULL. Only the plugins that the search reaches are loaded. */
 GRAFT_API graft_device *graft_device_open(const graft_device_params *params, graft_error *error);
+
+/* Objects of a GPU API that the host made itself. A plugin's own header, such as graft/vulkan.h,
+ * fills this in. */
+typedef struct graft_foreign {
+    const char *api;
+    const void *handles;         /* read during the call only */
+    void (*release)(void *user); /* after a success, once Graft is done with them; may be NULL */
+    void *user;
+} graft_foreign;
+
+/* Opens the host's device, through the plugin that `params` names. */
+GRAFT_API graft_device *graft_device_adopt(const graft_device_params *params,
+                                           const graft_foreign *foreign, graft_error *error);
+/* A table of the plugin that `params` names. It lives as long as the process. */
+GRAFT_API const void *graft_plugin_extension(const graft_device_params *params, const char *name,
+                                             graft_error *error);
+
 /* The device goes once its arrays, programs and models have gone too. */
 GRAFT_API void graft_device_free(graft_device *device);
 
