@@ -37,7 +37,7 @@ bool gpu_plan_compile(gpu_plan *plan,
     pthread_t helpers[MOST_COMPILERS];
     int64_t wanted = min64(min64(MOST_COMPILERS, usable_cores()), plan->kernels.count) - 1;
     int started = 0;
-    while (started < wanted && !pthread_create(&helpers[started], NULL, compile_some, &shop))
+    while (started < wanted && thread_start(&helpers[started], compile_some, &shop))
         started++;
     compile_some(&shop);
     while (started--)

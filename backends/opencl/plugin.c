@@ -72,12 +72,24 @@ static bool list_devices(graft_backend_plugin *plugin, graft_error *error)
     return true;
 }
 
+/* PoCL sets this variable as it starts, which would change how hwloc works in the host and in the
+ * programs that it runs. The C library keeps a replaced value alive. */
+static bool start_drivers(graft_backend_plugin *plugin, graft_error *error)
+{
+    const char *name = "HWLOC_PLUGINS_PATH";
+    const char *before = getenv(name);
+    const bool listed = list_devices(plugin, error);
+    if (getenv(name) == before)
+        return listed;
+    return (!(before ? setenv(name, before, 1) : unsetenv(name)) || FAIL_MEMORY(error)) && listed;
+}
+
 static graft_status start(const graft_host *host, const graft_option *options, size_t option_count,
                           graft_backend_plugin **started, graft_error *error)
 {
     graft_backend_plugin plugin = {.host = host};
     bool listed = gpu_read_options(&plugin.settings, options, option_count, error) &&
-                  list_devices(&plugin, error);
+                  start_drivers(&plugin, error);
     *started = listed ? allocate(1, sizeof plugin, error) : NULL;
     if (*started)
         **started = plugin;

@@ -77,6 +77,7 @@ graft_array *array_create(graft_device *device, const graft_array_params *params
 graft_array *graft_array_create(graft_device *device, const graft_array_params *params,
                                 graft_error *error)
 {
+    PLAIN_FLOATS;
     return array_create(device, params, 0, error);
 }
 
@@ -100,6 +101,7 @@ static bool wrap(graft_array *array, const graft_array_params *params, const gra
 graft_array *graft_array_wrap(graft_device *device, const graft_array_params *params,
                               const graft_foreign *foreign, graft_error *error)
 {
+    PLAIN_FLOATS;
     graft_array *array = foreign_check(foreign, error) ? describe(device, params, 0, error) : NULL;
     if (!array || wrap(array, params, foreign, error))
         return array;
@@ -155,6 +157,7 @@ static bool is_row_major(const graft_array *array)
 
 bool graft_array_write(graft_array *array, const void *values, size_t bytes, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!check_copy(array, values, bytes, error))
         return false;
     if (!bytes || is_row_major(array))
@@ -178,6 +181,7 @@ static bool download(graft_array *array, void *values, graft_error *error)
 
 bool graft_array_read(graft_array *array, void *values, size_t bytes, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!check_copy(array, values, bytes, error))
         return false;
     if (!bytes || is_row_major(array))

@@ -1,5 +1,7 @@
 #include "plugin/device.h"
 
+#include "plugin/signals.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -19,8 +21,11 @@ graft_device *device_create(loaded_plugin *plugin, const char *name, size_t inde
                              .backend = &plugin->backend,
                              .info = &plugin->devices[index]};
     snprintf(device->id, sizeof device->id, "%s:%zu", name, index);
+    host_signals signals;
+    signals_save(&signals);
     graft_status status =
         plugin->backend.open(plugin->handle, (uint32_t)index, &device->handle, &device->reply);
+    signals_restore(&signals);
     if (device_answer(device, status, error))
         return device;
     free(device);
@@ -35,6 +40,7 @@ graft_device *device_retain(graft_device *device)
 
 void graft_device_free(graft_device *device)
 {
+    PLAIN_FLOATS;
     if (!device || --device->references)
         return;
     graft_device_wait(device, NULL);
@@ -85,5 +91,6 @@ bool device_answer(graft_device *device, graft_status status, graft_error *error
 
 bool graft_device_wait(graft_device *device, graft_error *error)
 {
+    PLAIN_FLOATS;
     return DEVICE_CALL(device, error, wait, device->latest);
 }

@@ -1,7 +1,5 @@
 #include "plugin/host.h"
 
-#include <stdio.h>
-
 static void log_debug(const graft_host *abi, const char *message)
 {
     const host_services *host = (const host_services *)abi;
@@ -31,7 +29,7 @@ void host_log(const host_services *host, graft_log_level level, const char *form
     char message[2048];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    print_list(message, sizeof message, format, arguments);
     va_end(arguments);
     host->log(host->log_user, level, message);
 }

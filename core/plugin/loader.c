@@ -1,5 +1,7 @@
 #include "plugin/loader.h"
 
+#include "plugin/signals.h"
+
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -119,7 +121,11 @@ loaded_plugin *plugin_load(const plugin_config *declared, const graft_device_par
     if (!plugin)
         return NULL;
     host_init(&plugin->host, params);
-    if (load(plugin, declared, error) && start(plugin, declared, foreign, error))
+    host_signals signals;
+    signals_save(&signals);
+    const bool started = load(plugin, declared, error) && start(plugin, declared, foreign, error);
+    signals_restore(&signals);
+    if (started)
         return plugin;
     free(plugin);
     return NULL;
@@ -153,6 +159,7 @@ bool graft_plugins_list(const graft_device_params *params, const char *only,
                         void (*visit)(void *user, const graft_plugin_report *report), void *user,
                         graft_error *error)
 {
+    PLAIN_FLOATS;
     const graft_device_params defaults = {0};
     params = params ? params : &defaults;
     if (!visit)

@@ -7,4 +7,5 @@ core_sources += files(
   'loader.c',
   'planner.c',
   'select.c',
+  'signals.c',
 )

@@ -208,18 +208,21 @@ static graft_device *open_device(const graft_device_params *params, const graft_
 
 graft_device *graft_device_open(const graft_device_params *params, graft_error *error)
 {
+    PLAIN_FLOATS;
     return open_device(params, NULL, error);
 }
 
 graft_device *graft_device_adopt(const graft_device_params *params, const graft_foreign *foreign,
                                  graft_error *error)
 {
+    PLAIN_FLOATS;
     return foreign_check(foreign, error) ? open_device(params, foreign, error) : NULL;
 }
 
 const void *graft_plugin_extension(const graft_device_params *params, const char *name,
                                    graft_error *error)
 {
+    PLAIN_FLOATS;
     search plan = {0};
     const bool found =
         plan_search(&plan, params, error) &&
