@@ -63,7 +63,7 @@ static graft_status start(const graft_host *host, const graft_option *options, s
     static const option_rule rules[] = {
         {"threads", set_threads}, {"instructions", set_instructions}, {"blas", set_blas}};
     graft_backend_plugin settings = {.host = host,
-                                     .threads = max64(1, usable_cores() / host->sharers)};
+                                     .threads = max64(1, usable_cores() / (int64_t)host->sharers)};
     if (!set_instructions(&settings, "auto", error) ||
         !options_apply(rules, LENGTH(rules), options, option_count, &settings, error))
         return error->status;
