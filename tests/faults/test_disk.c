@@ -189,7 +189,7 @@ static void the_command_fails_when_its_results_are_lost(void **state)
         {"predict" ON_TOY "--output", "out.npy"},
         {"export model", "out.onnx"},
         {"random --count 9 --device reference --output", "out.npy"},
-        {"oja --inputs x.npy --epochs 1 --device reference --output", "out.npy"},
+        {"oja --inputs x.npy --neurons 1 --epochs 1 --device reference --output", "out.npy"},
         {"rbm --inputs x.npy --hidden 2 --epochs 1 --device reference --output", "out"}};
     save_toy_data(6);
     for (size_t i = 0; i < LENGTH(printing); i++) {
