@@ -21,7 +21,8 @@ typedef struct change_kind {
 static graft_node *draw(origin *from)
 {
     graft_graph *graph = from->net->graph;
-    return random_bits(from->net->seed, graft_range(graph, GRAFT_SHAPE(from->samples, 1, 1, 1)),
+    graft_node *samples = graft_range(graph, GRAFT_SHAPE(from->samples, 1, 1, 1));
+    return random_bits(from->net->seed, network_places(from->net, samples),
                        graft_constant(graph, GRAFT_INT32, ++from->draws), from->net->step,
                        STREAM_SHUFFLE);
 }

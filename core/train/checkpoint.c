@@ -48,16 +48,6 @@ static bool list_belongings(void *context)
     return true;
 }
 
-static uint32_t fingerprint(trainer *run)
-{
-    if (!run->fingerprint) {
-        uLong sum = crc32_z(0, run->all.inputs.values, tensor_bytes(&run->all.inputs));
-        run->fingerprint =
-            (uint32_t)crc32_z(sum, run->all.targets.values, tensor_bytes(&run->all.targets));
-    }
-    return run->fingerprint;
-}
-
 static json_t *number_or_null(double number)
 {
     return isnan(number) ? json_null() : json_real(number);
@@ -87,9 +77,9 @@ static json_t *run_to_json(trainer *run)
 {
     return json_pack("{s:i, s:o, s:I, s:I, s:o, s:I, s:f, s:f}", "version", RUN_VERSION, "keys",
                      settings_to_json(&run->params), "samples", (json_int_t)run->all.count, "crc32",
-                     (json_int_t)fingerprint(run), "history", history_to_json(&run->now.past),
-                     "steps", (json_int_t)run->now.steps, "loss_sum", run->now.epoch_loss,
-                     "seconds", run->now.seconds);
+                     (json_int_t)trainer_fingerprint(run), "history",
+                     history_to_json(&run->now.past), "steps", (json_int_t)run->now.steps,
+                     "loss_sum", run->now.epoch_loss, "seconds", run->now.seconds);
 }
 
 bool checkpoint_save(trainer *run, const char *path, graft_error *error)
@@ -171,7 +161,7 @@ static bool read_standing(trainer *run, graft_error *error)
                     &sum, "history", &rows, "steps", &steps, "loss_sum", &now->epoch_loss,
                     "seconds", &now->seconds))
         return fail_damaged(error);
-    if (count != run->all.count || sum != fingerprint(run))
+    if (count != run->all.count || sum != trainer_fingerprint(run))
         return FAIL(
             error, GRAFT_INVALID,
             "its run had other data (%lld samples, against %" PRId64

@@ -3,6 +3,7 @@
 #define TRAIN_FEED_H
 
 #include "train/samples.h"
+#include "train/team.h"
 
 #include <graft/program.h>
 #include <graft/train.h>
@@ -12,7 +13,11 @@ typedef struct feed {
     selection training;
     uint64_t seed;
     bool shuffles;
-    int64_t chunk; /* samples on the device when they are streamed, else 0 */
+    /* When the samples are streamed, how many a chunk covers, else 0. Only this rank's share of
+     * each of its batches goes to the device. */
+    int64_t chunk;
+    int64_t batch;
+    dealer rule;
 
     graft_array *inputs, *targets;
     graft_array *order, *cursor; /* a batch is the samples order[cursor], order[cursor + 1], ... */
@@ -25,9 +30,13 @@ typedef struct feed {
 /* `chunk` is 0, or a multiple of the batch. Free it even after a failure. */
 bool feed_create(feed *source, graft_device *device, const samples *all, selection training,
                  const graft_train_params *params, int64_t chunk, graft_error *error);
+/* The same, for one rank's share of each batch. */
+bool feed_create_shared(feed *source, graft_device *device, const samples *all, selection training,
+                        const graft_train_params *params, dealer rule, int64_t chunk,
+                        graft_error *error);
 void feed_free(feed *source);
 
-/* Adds the taking of the next batch to a step's graph. */
+/* Adds the taking of the next batch, or a share of it, to a step's graph. */
 void feed_take(const feed *source, graft_graph *graph, int64_t batch, graft_node **inputs,
                graft_node **targets);
 /* Goes to a sample of an epoch, both counted from 0. */

@@ -1,7 +1,6 @@
 #include "train/history.h"
 
 #include <inttypes.h>
-#include <locale.h>
 #include <math.h>
 
 bool history_add(history *past, epoch_record record, graft_error *error)
@@ -46,19 +45,12 @@ static bool compose(void *context)
     return true;
 }
 
-/* The host's locale might print a decimal comma, so this thread leaves it for a moment. */
 static bool save(const history *past, void (*write)(const history *past, text *out),
                  const char *path, graft_error *error)
 {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain)
-        return FAIL_MEMORY(error);
-    locale_t hosts = uselocale(plain);
     arena memory = {0};
     document page = {past, write, {&memory}};
     bool done = arena_guard(&memory, compose, &page, error);
-    uselocale(hosts);
-    freelocale(plain);
     done = done &&
            file_replace(path, &(span){page.content.chars, page.content.length}, 1, false, error);
     arena_free(&memory);

@@ -46,6 +46,7 @@ static bool set_key(graft_job *job, job_key key, const char *value, const char *
 
 bool graft_job_set(graft_job *job, const char *key, const char *value, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!job || !key)
         return FAIL(error, GRAFT_INVALID, "there is no job or no key");
     int found = FIND_NAME("key", key, job_keys, error);
@@ -88,6 +89,7 @@ static bool read_file(graft_job *job, const char *path, graft_error *error)
 
 graft_job *graft_job_create(const char *path, graft_error *error)
 {
+    PLAIN_FLOATS;
     graft_job *job = allocate(1, sizeof *job, error);
     if (!job || !path || read_file(job, path, error))
         return job;
@@ -186,13 +188,19 @@ static bool load_data(graft_job *job, graft_error *error)
     return job->test;
 }
 
+static bool writes_files(const graft_job *job)
+{
+    return !job->settings.train.ranks || !job->settings.train.ranks->rank;
+}
+
 bool graft_job_load(graft_job *job, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!job)
         return FAIL(error, GRAFT_INVALID, "there is no job");
     if (job->model || !check_keys(job->values, error))
         return job->model;
-    for (int key = KEY_OUTPUT; key < KEYS; key++)
+    for (int key = KEY_OUTPUT; key < KEYS && writes_files(job); key++)
         if (job->values[key] && !check_output(job, key, error))
             return false;
     if (choose_rescue(job, error) && load_model(job, error) && load_data(job, error))
@@ -216,10 +224,19 @@ graft_train_params *graft_job_params(graft_job *job)
     return job ? &job->settings.train : NULL;
 }
 
+static bool save_output(const graft_job *job, graft_error *error)
+{
+    const char *output = job->values[KEY_OUTPUT];
+    return !output || !writes_files(job) || graft_model_save(job->model, output, error);
+}
+
 bool graft_job_run(graft_job *job, graft_device *device, graft_error *error)
 {
-    return graft_job_load(job, error) &&
+    PLAIN_FLOATS;
+    graft_error unseen;
+    error = error ? error : &unseen;
+    const graft_ranks *ranks = job ? job->settings.train.ranks : NULL;
+    return graft_ranks_agree(ranks, graft_job_load(job, error), error) && job &&
            graft_train(device, job->model, job->data, &job->settings.train, error) &&
-           (!job->values[KEY_OUTPUT] ||
-            graft_model_save(job->model, job->values[KEY_OUTPUT], error));
+           graft_ranks_agree(ranks, save_output(job, error), error);
 }

@@ -305,6 +305,7 @@ static bool predict(graft_device *device, graft_model *model, const samples *set
 bool graft_predict(graft_device *device, graft_model *model, const graft_data *data,
                    const graft_predictions *predictions, graft_error *error)
 {
+    PLAIN_FLOATS;
     samples set = {0};
     bool done = prepare_call(device, model, data, predictions, &set, error) &&
                 predict(device, model, &set, predictions, error);
@@ -315,6 +316,7 @@ bool graft_predict(graft_device *device, graft_model *model, const graft_data *d
 bool graft_evaluate(graft_device *device, graft_model *model, const graft_data *data,
                     graft_evaluation *evaluation, int64_t *confusion, graft_error *error)
 {
+    PLAIN_FLOATS;
     samples set = {0};
     bool ready = prepare_call(device, model, data, evaluation, &set, error);
     confusion = ready && model->state->undecided ? NULL : confusion;

@@ -274,6 +274,7 @@ static bool decide_targets(void *context)
 
 bool graft_model_infer_targets(graft_model *model, const graft_data *data, graft_error *error)
 {
+    PLAIN_FLOATS;
     if (!model || !model->state || !data)
         return FAIL(error, GRAFT_INVALID, "this needs a trained or loaded model, and data");
     model_state *state = model->state;

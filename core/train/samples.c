@@ -376,6 +376,28 @@ bool samples_copy(samples *out, const samples *all, selection some, graft_error 
     return out->own_inputs && out->own_targets;
 }
 
+static graft_tensor rows_part(const graft_tensor *all, int64_t first, int64_t count)
+{
+    const int64_t width = all->shape.sizes[1];
+    return (graft_tensor){GRAFT_SHAPE(count, width), all->type,
+                          (const char *)all->values +
+                              (size_t)(first * width) * graft_type_size(all->type)};
+}
+
+samples samples_part(const samples *all, int64_t first, int64_t count)
+{
+    return (samples){count, rows_part(&all->inputs, first, count),
+                     rows_part(&all->targets, first, count)};
+}
+
+uint32_t samples_checksum(const samples *set)
+{
+    if (!set->count)
+        return 0;
+    const uLong sum = crc32_z(0, set->inputs.values, tensor_bytes(&set->inputs));
+    return (uint32_t)crc32_z(sum, set->targets.values, tensor_bytes(&set->targets));
+}
+
 void samples_free(samples *set)
 {
     free(set->own_inputs);

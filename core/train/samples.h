@@ -30,6 +30,9 @@ bool samples_encode_inputs(samples *out, const model_state *state, const graft_d
 bool samples_encode_targets(samples *out, const model_state *state, const graft_data *data,
                             graft_error *error);
 bool samples_copy(samples *out, const samples *all, selection some, graft_error *error);
+/* Borrows `count` samples, from `first` on. */
+samples samples_part(const samples *all, int64_t first, int64_t count);
+uint32_t samples_checksum(const samples *set);
 void samples_free(samples *set);
 
 /* Copies the selected rows of a [count, width] tensor. */

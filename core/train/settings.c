@@ -1,7 +1,5 @@
 #include "train/settings.h"
 
-#include "train/job_keys.h"
-
 #include <float.h>
 #include <stdlib.h>
 
@@ -43,7 +41,7 @@ int64_t default_batch(int64_t rows, bool is_table)
     return batch;
 }
 
-static json_t *field_to_json(const key_row *row, const graft_train_params *params)
+json_t *setting_to_json(const key_row *row, const graft_train_params *params)
 {
     const void *field = (const char *)params + row->offset;
     switch (row->type) {
@@ -60,7 +58,7 @@ json_t *settings_to_json(const graft_train_params *params)
     json_t *saved = json_object();
     for (const key_row *row = job_keys; row < job_keys + KEYS; row++) {
         if (row->on_resume &&
-            json_object_set_new(saved, row->key.name, field_to_json(row, params))) {
+            json_object_set_new(saved, row->key.name, setting_to_json(row, params))) {
             json_decref(saved);
             return NULL;
         }

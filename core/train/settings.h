@@ -2,7 +2,7 @@
 #ifndef TRAIN_SETTINGS_H
 #define TRAIN_SETTINGS_H
 
-#include <graft/train.h>
+#include "train/job_keys.h"
 
 #include <jansson.h>
 
@@ -10,7 +10,8 @@
 bool settings_complete(graft_train_params *params, graft_error *error);
 int64_t default_batch(int64_t rows, bool is_table);
 
-/* By job key. NULL if memory runs out. */
+/* One key's value, and those that a checkpoint keeps. NULL if memory runs out. */
+json_t *setting_to_json(const key_row *row, const graft_train_params *params);
 json_t *settings_to_json(const graft_train_params *params);
 /* Gives fields that are zero their saved values, whose text stays in `saved`. Fails if another
  * differs and may not. */

@@ -1,11 +1,16 @@
 /* The epochs. Steps run in bursts, between which the host looks at the loss. */
 #include "train/checkpoint.h"
+#include "train/parallel.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 /* The float32 sums of losses are emptied at fixed steps, so timing never changes the result. */
 enum { STEPS_A_SUM = 1024 };
+/* Ranks all apply the same sums, but two kinds of device round the update differently. */
+enum { STEPS_AN_ALIGNMENT = 256 };
+/* One process can only resume a batch of one between the steps that it joins. */
+enum { MOST_JOINED_STEPS = 32 };
 static const double BURST_SECONDS = 0.1;
 static const double HISTORY_SECONDS = 2;
 static const graft_evaluation UNMEASURED = {(double)NAN, (double)NAN};
@@ -15,6 +20,8 @@ typedef struct loop {
     double start; /* as if the run had never stopped */
     double history_saved;
     int64_t burst;
+    double next_report; /* with several ranks */
+    bool stops;         /* this rank was asked to */
     graft_error *error;
 } loop;
 
@@ -46,19 +53,24 @@ static bool is_finished(const trainer *run, graft_stop *stop)
     return *stop != GRAFT_STOP_EPOCHS || past->epochs == params->epochs;
 }
 
-static bool cancel(loop *state, const graft_progress *progress)
+static bool cancel(loop *state)
 {
     trainer *run = &state->run;
+    const standing *now = &run->now;
     const char *path = run->params.checkpoint ? run->params.checkpoint : run->params.rescue;
-    const bool saved = run->params.checkpoint && progress->epoch_ended;
+    const bool saved = run->params.checkpoint && !now->steps;
     return (!path || saved || checkpoint_save(run, path, state->error)) &&
            FAIL(state->error, GRAFT_CANCELLED, "training was cancelled %s epoch %" PRId64 "%s%s",
-                progress->epoch_ended ? "after" : "in", progress->epoch,
+                now->steps ? "in" : "after", now->past.epochs + (now->steps > 0),
                 path ? "; its checkpoint is " : "", path ? path : "");
 }
 
-/* A run that is over has nothing to cancel. */
-static bool report(loop *state, double loss)
+static int64_t steps_done(const trainer *run)
+{
+    return run->now.past.epochs * trainer_epoch_steps(run) + run->now.steps;
+}
+
+static void report(loop *state, double loss)
 {
     const trainer *run = &state->run;
     const standing *now = &run->now;
@@ -66,7 +78,7 @@ static bool report(loop *state, double loss)
     const graft_progress progress = {
         .epoch = now->past.epochs + (now->steps > 0),
         .epochs = params->epochs,
-        .steps = now->past.epochs * trainer_epoch_steps(run) + now->steps,
+        .steps = steps_done(run),
         .total_steps = params->epochs * trainer_epoch_steps(run),
         .samples = now->past.epochs * run->training.count + now->steps * run->whole.batch,
         .batch = run->whole.batch,
@@ -77,8 +89,16 @@ static bool report(loop *state, double loss)
             now->steps ? UNMEASURED : history_at(&now->past, now->past.epochs)->validation,
         .last = is_finished(run, &(graft_stop){0}),
         .streamed = run->source.chunk};
-    return !params->progress || params->progress(params->progress_user, &progress) ||
-           progress.last || cancel(state, &progress);
+    if (params->progress && !params->progress(params->progress_user, &progress))
+        state->stops = true;
+}
+
+/* Cancels if any rank was asked to. */
+static bool go_on(loop *state)
+{
+    tidings news = {.stops = state->stops};
+    return team_meet(&state->run.group, &news, state->error) &&
+           (!(news.stops > 0) || cancel(state));
 }
 
 static bool check_loss(const loop *state, double loss, const char *which)
@@ -88,7 +108,7 @@ static bool check_loss(const loop *state, double loss, const char *which)
            FAIL(state->error, GRAFT_DIVERGED,
                 "the %s became %s in epoch %" PRId64 ", by step %" PRId64 "; try a smaller lr",
                 which, isnan(loss) ? "NaN" : "infinite", now->past.epochs + 1,
-                now->past.epochs * trainer_epoch_steps(&state->run) + now->steps);
+                steps_done(&state->run));
 }
 
 /* Up to the epoch's step `end`. The stepper's last is `final`. */
@@ -113,9 +133,39 @@ static bool run_steps(loop *state, const stepper *steps, int64_t end, int64_t fi
         const double so_far = now->epoch_loss + sum;
         now->epoch_loss = empty ? so_far : now->epoch_loss;
         now->seconds = clock_seconds() - state->start;
-        if (now->steps < trainer_epoch_steps(run) &&
-            !report(state, so_far / (double)(now->steps * steps->batch)))
+        if (now->steps == trainer_epoch_steps(run))
+            break;
+        report(state, so_far / (double)(now->steps * steps->batch));
+        if (!go_on(state))
             return false;
+    }
+    return true;
+}
+
+/* The same on several ranks, which meet at every step. A wish to stop goes round at the next. */
+static bool run_shared_steps(loop *state, const stepper *steps, int64_t end, int64_t final)
+{
+    trainer *run = &state->run;
+    standing *now = &run->now;
+    while (now->steps < end) {
+        tidings news = {.stops = state->stops};
+        now->steps++;
+        if (!parallel_begin(run, steps, &news.loss, state->error) ||
+            !check_loss(state, (double)news.loss, "loss") ||
+            !parallel_finish(run, &news, state->error) ||
+            !check_loss(state, (double)news.loss, "loss") ||
+            (steps_done(run) % STEPS_AN_ALIGNMENT == 0 && !parallel_align(run, state->error)))
+            return false;
+        now->epoch_loss += (double)news.loss;
+        now->seconds = clock_seconds() - state->start;
+        if (now->steps == trainer_epoch_steps(run))
+            break;
+        if (news.stops > 0 && (steps->batch > 1 || now->steps % MOST_JOINED_STEPS == 0))
+            return go_on(state);
+        if (now->seconds >= state->next_report && !state->stops) {
+            state->next_report = now->seconds + BURST_SECONDS;
+            report(state, now->epoch_loss / (double)(now->steps * steps->batch));
+        }
     }
     return true;
 }
@@ -126,9 +176,11 @@ static bool train_on(void *user, int64_t end, graft_error *error)
     const trainer *run = &state->run;
     const int64_t steps = trainer_epoch_steps(run);
     const int64_t block = stepper_samples(&run->whole);
-    bool done = run_steps(state, &run->whole, end / block * run->whole.joined,
-                          run->training.count / block * run->whole.joined) &&
-                (end < run->training.count || run_steps(state, &run->last, steps, steps));
+    bool (*take)(loop *, const stepper *, int64_t, int64_t) =
+        run->group.ranks ? run_shared_steps : run_steps;
+    bool done = take(state, &run->whole, end / block * run->whole.joined,
+                     run->training.count / block * run->whole.joined) &&
+                (end < run->training.count || take(state, &run->last, steps, steps));
     if (!done)
         *error = *state->error;
     return done;
@@ -145,28 +197,60 @@ static bool save_progress(loop *state)
     return history_save(&run->now.past, &run->params, state->error);
 }
 
+/* Each rank evaluates its part. `loss_sum` becomes rank 0's, so that all stop at the same epoch. */
+static bool measure(trainer *run, const held_out *held, graft_evaluation *whole, double *loss_sum,
+                    graft_error *error)
+{
+    graft_evaluation own = {0};
+    if (held->runner && !evaluator_run(held->runner, &held->own, &own, NULL, error))
+        return false;
+    const double part = held->runner ? (double)held->own.count / (double)held->set.count : 0;
+    double totals[TOTALS] = {own.loss * part, own.accuracy * part, run->group.rank ? 0 : *loss_sum};
+    if (!team_meet(&run->group, NULL, error) || !team_total(&run->group, totals, error))
+        return false;
+    *whole = held->set.count ? (graft_evaluation){totals[0], totals[1]} : UNMEASURED;
+    *loss_sum = totals[2];
+    return true;
+}
+
 static bool end_epoch(loop *state)
 {
     trainer *run = &state->run;
     standing *now = &run->now;
-    const held_out *held = &run->validation;
-    epoch_record record = {.loss = now->epoch_loss / (double)run->training.count, UNMEASURED};
-    if (held->runner &&
-        (!evaluator_run(held->runner, &held->set, &record.validation, NULL, state->error) ||
-         !check_loss(state, record.validation.loss, "validation loss")))
+    epoch_record record;
+    if (!measure(run, &run->validation, &record.validation, &now->epoch_loss, state->error) ||
+        (run->best && !check_loss(state, record.validation.loss, "validation loss")))
         return false;
+    record.loss = now->epoch_loss / (double)run->training.count;
     record.seconds = now->seconds = clock_seconds() - state->start;
     now->steps = 0;
     now->epoch_loss = 0;
-    return history_add(&now->past, record, state->error) &&
-           (!run->best || now->past.best < now->past.epochs ||
-            trainer_download(run, run->best, state->error)) &&
-           save_progress(state) && report(state, record.loss);
+    if (!history_add(&now->past, record, state->error) ||
+        (run->best && now->past.best == now->past.epochs &&
+         !trainer_download(run, run->best, state->error)) ||
+        !save_progress(state))
+        return false;
+    report(state, record.loss);
+    /* A run that is over has nothing to cancel. */
+    return is_finished(run, &(graft_stop){0}) || go_on(state);
+}
+
+/* A checkpoint of one process holds part of its epoch's loss in the stepper. */
+static bool start_together(loop *state)
+{
+    trainer *run = &state->run;
+    double held;
+    if (!read_losses(state, &run->whole, true, &held))
+        return false;
+    run->now.epoch_loss += held;
+    return parallel_align(run, state->error);
 }
 
 static bool run_epochs(loop *state, graft_stop *stop)
 {
     trainer *run = &state->run;
+    if (run->group.ranks && !start_together(state))
+        return false;
     state->start = clock_seconds() - run->now.seconds;
     bool going = true;
     while (going && !is_finished(run, stop))
@@ -189,12 +273,10 @@ static bool return_to_best(trainer *run, graft_error *error)
 
 static bool evaluate_test(trainer *run, graft_evaluation *test, graft_error *error)
 {
-    *test = UNMEASURED;
-    return !run->test.runner ||
-           (evaluator_run(run->test.runner, &run->test.set, test, NULL, error) &&
-            (isfinite(test->loss) ||
-             FAIL(error, GRAFT_DIVERGED,
-                  "the loss on the test data is NaN or infinite; try a smaller lr")));
+    return measure(run, &run->test, test, &(double){0}, error) &&
+           (!run->test.set.count || isfinite(test->loss) ||
+            FAIL(error, GRAFT_DIVERGED,
+                 "the loss on the test data is NaN or infinite; try a smaller lr"));
 }
 
 static void sum_up(const trainer *run, graft_train_result *result)
@@ -207,18 +289,28 @@ static void sum_up(const trainer *run, graft_train_result *result)
     result->best_epoch = past->best;
     result->validation = history_at(past, past->best)->validation;
     result->streamed = run->source.chunk;
+    result->gradient_bytes = (int64_t)buckets_bytes(run->sums);
+    result->wait_seconds = run->wait_seconds;
+    result->sum_seconds = run->sum_seconds;
 }
 
 bool graft_train(graft_device *device, graft_model *model, const graft_data *data,
                  const graft_train_params *params, graft_error *error)
 {
+    PLAIN_FLOATS;
     graft_error unseen;
-    loop state = {.burst = 1, .error = error ? error : &unseen};
+    error = error ? error : &unseen;
+    team group;
+    if (!team_form(&group, params ? params->ranks : NULL, error))
+        return false;
+    loop state = {.burst = 1, .error = error};
     trainer *run = &state.run;
     graft_train_result result;
-    bool done = trainer_prepare(run, device, model, data, params, error) &&
+    bool done = trainer_join(run, group, device, model, data, params, error) &&
                 run_epochs(&state, &result.stop) && return_to_best(run, error) &&
-                trainer_download(run, NULL, error) && evaluate_test(run, &result.test, error);
+                parallel_align(run, error) && trainer_download(run, NULL, error) &&
+                evaluate_test(run, &result.test, error);
+    done = team_part(&run->group, done, error) && done;
     if (done) {
         sum_up(run, &result);
         if (run->params.result)

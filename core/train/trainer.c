@@ -4,6 +4,7 @@
 #include "plugin/device.h"
 #include "train/augment.h"
 #include "train/checkpoint.h"
+#include "train/parallel.h"
 #include "train/recipe.h"
 #include "train/settings.h"
 
@@ -88,50 +89,63 @@ static bool create(trainer *run, graft_array **array, graft_type type, graft_sha
     return *array;
 }
 
-static void add_updates(const trainer *run, const network *net, graft_node *loss)
+static bool list_trained(trainer *run, graft_error *error)
 {
-    graft_graph *graph = net->graph;
     const parameter_list *parameters = &run->state->parameters;
-    graft_array **trained = ARENA_NEW(&graph->memory, graft_array *, parameters->count);
-    if (!trained) {
-        graph_fail_memory(graph);
-        return;
-    }
-    size_t count = 0;
+    run->summed = ARENA_NEW(&run->memory, graft_array *, parameters->count);
+    if (!run->summed)
+        return FAIL_MEMORY(error);
     for (int i = 0; i < parameters->count; i++)
         if (parameters->items[i].trained && !parameters->items[i].frozen)
-            trained[count++] = run->weights[i];
-    if (!count)
-        graph_fail(graph, "the layers have no weights to train%s",
-                   run->params.freeze ? " that are not frozen" : "");
-    graft_optimizer_minimize(
-        run->optimizer, loss, count, trained,
-        &(graft_step_params){.rate = graft_input(graph, run->rate),
-                             .step = net->step,
-                             .schedule = run->params.schedule,
-                             .epoch_steps = trainer_epoch_steps(run),
-                             .total_steps = trainer_epoch_steps(run) * run->params.epochs,
-                             .clip = run->params.clip});
+            run->summed[run->trained_count++] = run->weights[i];
+    return run->trained_count || FAIL(error, GRAFT_INVALID, "the layers have no weights to train%s",
+                                      run->params.freeze ? " that are not frozen" : "");
+}
+
+network trainer_network(const trainer *run, graft_graph *graph, share part)
+{
+    return (network){.graph = graph,
+                     .arrays = run->weights,
+                     .seed = graft_input(graph, run->seed),
+                     .step = graft_input(graph, run->step),
+                     .first_sample = part.first,
+                     .sample_count = part.count};
+}
+
+graft_step_params trainer_count_step(const trainer *run, graft_graph *graph)
+{
+    graft_node *step = graft_input(graph, run->step);
+    graft_assign(run->step, graft_shift(step, 1));
+    return (graft_step_params){.rate = graft_input(graph, run->rate),
+                               .step = step,
+                               .schedule = run->params.schedule,
+                               .epoch_steps = trainer_epoch_steps(run),
+                               .total_steps = trainer_epoch_steps(run) * run->params.epochs,
+                               .clip = run->params.clip};
 }
 
 static void build_step(const trainer *run, const stepper *out, graft_graph *graph)
 {
     const model_state *state = run->state;
+    const share part = deal(run->rule, out->batch);
     graph->label = "batch";
-    network net = {.graph = graph,
-                   .arrays = run->weights,
-                   .seed = graft_input(graph, run->seed),
-                   .step = graft_input(graph, run->step)};
+    network net = trainer_network(run, graph, part);
     graft_node *inputs;
     graft_node *targets;
     feed_take(&run->source, graph, out->batch, &inputs, &targets);
-    graft_assign(run->step, graft_shift(net.step, 1));
+    const graft_step_params step =
+        run->group.ranks ? (graft_step_params){0} : trainer_count_step(run, graph);
     forward_pass pass = state_forward(
         state, &net, augment_apply(&net, run->augmentation, state->info.input, inputs));
-    graft_assign(out->losses,
-                 graft_add(graft_input(graph, out->losses), state_losses(state, pass, targets)));
-    add_updates(run, &net,
-                graft_scale(state_objective(state, pass, targets), 1 / (double)out->batch));
+    graft_node *losses = state_losses(state, pass, targets);
+    if (run->group.ranks) {
+        parallel_contribute(run, part, losses, state_objective(state, pass, targets));
+        return;
+    }
+    graft_assign(out->losses, graft_add(graft_input(graph, out->losses), losses));
+    graft_optimizer_minimize(
+        run->optimizer, graft_scale(state_objective(state, pass, targets), 1 / (double)out->batch),
+        (size_t)run->trained_count, run->summed, &step);
 }
 
 /* For up to `count` samples a run. Starting a step on one sample can cost more than the step, so
@@ -146,7 +160,7 @@ static bool create_stepper(trainer *run, stepper *out, int64_t count, graft_erro
     if (!graph)
         return false;
     build_step(run, out, graph);
-    if (run->params.batch == 1)
+    if (run->params.batch == 1 && !run->group.ranks)
         out->joined = min64(graph_best_repeat(graph), count);
     graft_graph *joined = out->joined > 1 ? graph_repeat(graph, out->joined, error) : NULL;
     if (joined || out->joined == 1)
@@ -158,9 +172,12 @@ static bool create_stepper(trainer *run, stepper *out, int64_t count, graft_erro
 
 static bool create_evaluator(trainer *run, held_out *part, graft_error *error)
 {
-    if (part->set.count)
-        part->runner = evaluator_create(run->device, run->state, run->weights, &part->set, error);
-    return part->runner || !part->set.count;
+    const share own = deal((dealer){run->group.rank, run->group.count, 1}, part->set.count);
+    if (!own.count || own.idle)
+        return true;
+    part->own = samples_part(&part->set, own.first, own.count);
+    part->runner = evaluator_create(run->device, run->state, run->weights, &part->own, error);
+    return part->runner;
 }
 
 static bool create_weights(trainer *run, const model_state *source, graft_error *error)
@@ -195,7 +212,8 @@ static void free_programs(trainer *run)
 static bool create_programs(trainer *run, int64_t chunk, graft_error *error)
 {
     feed *source = &run->source;
-    if (!feed_create(source, run->device, &run->all, run->training, &run->params, chunk, error) ||
+    if (!feed_create_shared(source, run->device, &run->all, run->training, &run->params, run->rule,
+                            chunk, error) ||
         !create_stepper(run, &run->whole, run->training.count, error))
         return false;
     if (chunk % stepper_samples(&run->whole))
@@ -258,29 +276,57 @@ static bool prepare_host(trainer *run, const graft_model *model, const model_sta
                              params->freeze, error);
 }
 
-bool trainer_prepare(trainer *run, graft_device *device, const graft_model *model,
-                     const graft_data *data, const graft_train_params *params, graft_error *error)
+static bool prepare_device(trainer *run, const model_state *start, graft_error *error)
 {
-    *run = (trainer){.device = device, .params = params ? *params : (graft_train_params){0}};
+    return create_weights(run, start, error) && list_trained(run, error) &&
+           state_allocate(run->state, error) &&
+           (!run->validation.set.count || allocate_best(run, error)) &&
+           (!run->group.ranks || parallel_prepare(run, error)) && fit_on_device(run, error);
+}
+
+bool trainer_join(trainer *run, team group, graft_device *device, const graft_model *model,
+                  const graft_data *data, const graft_train_params *params, graft_error *error)
+{
+    *run = (trainer){.device = device,
+                     .params = params ? *params : (graft_train_params){0},
+                     .group = group,
+                     .rule = {group.rank, group.count, 1}};
     if (!model || !data)
         return FAIL(error, GRAFT_INVALID, "training needs a model and data");
+    if (group.rank)
+        run->params.checkpoint = run->params.rescue = run->params.history = run->params.plot = NULL;
     params = &run->params;
     if (!device_usable(device, error) || (params->resume && !checkpoint_open(run, model, error)) ||
         !settings_complete(&run->params, error) || !check_outputs(params, error))
         return false;
     const model_state *old = params->resume ? run->resumed.model->state : model->state;
     const bool inits = params->init && !params->resume;
-    return prepare_host(run, model, old, data, error) &&
-           (!inits || read_init(run->state, params->init, error)) &&
-           create_weights(run, inits ? run->state : old, error) &&
-           state_allocate(run->state, error) &&
-           (!run->validation.set.count || allocate_best(run, error)) && fit_on_device(run, error) &&
-           (!params->resume || checkpoint_restore(run, error));
+    if (!prepare_host(run, model, old, data, error) ||
+        (inits && !read_init(run->state, params->init, error)))
+        return false;
+    const model_state *start = inits ? run->state : old;
+    return (!group.ranks || parallel_compare(run, start, error)) &&
+           prepare_device(run, start, error) && (!params->resume || checkpoint_restore(run, error));
+}
+
+bool trainer_prepare(trainer *run, graft_device *device, const graft_model *model,
+                     const graft_data *data, const graft_train_params *params, graft_error *error)
+{
+    return trainer_join(run, (team){.count = 1}, device, model, data, params, error);
+}
+
+uint32_t trainer_fingerprint(trainer *run)
+{
+    if (!run->fingerprint)
+        run->fingerprint = samples_checksum(&run->all);
+    return run->fingerprint;
 }
 
 void trainer_free(trainer *run)
 {
     free_programs(run);
+    graft_program_free(run->update);
+    buckets_free(run->sums);
     graft_array_free(run->step);
     graft_array_free(run->rate);
     graft_array_free(run->seed);

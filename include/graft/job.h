@@ -37,7 +37,8 @@ GRAFT_API const graft_data *graft_job_data(const graft_job *job);
 GRAFT_API graft_train_params *graft_job_params(graft_job *job);
 
 /* Loads if need be, trains, and saves the model if there is an `output`. Without a `checkpoint`, a
- * cancelled run leaves one as its `output`, or beside it if that would replace a file. */
+ * cancelled run leaves one as its `output`, or beside it if that would replace a file.
+ * With `ranks` among the parameters, set before loading, every rank calls it and rank 0 saves. */
 GRAFT_API bool graft_job_run(graft_job *job, graft_device *device, graft_error *error);
 
 #ifdef __cplusplus

@@ -3,6 +3,7 @@
 #define GRAFT_TRAIN_H
 
 #include <graft/model.h>
+#include <graft/ranks.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -36,6 +37,10 @@ typedef struct graft_train_result {
     int64_t best_epoch;          /* whose weights the model has: the last, without `validation` */
     graft_evaluation validation; /* of that epoch, or NaN */
     bool streamed;
+    /* With several ranks, else 0: the bytes that a step sums; and of this call's time on this rank,
+     * what went on waiting for slower ranks, and on copying and summing those bytes. */
+    int64_t gradient_bytes;
+    double wait_seconds, sum_seconds;
 } graft_train_result;
 
 /* The fields are the job keys of the same names. */
@@ -67,7 +72,12 @@ typedef struct graft_train_params {
     const char *resume;
     const char *history, *plot; /* a CSV file and an SVG file of the epochs' losses */
 
-    /* Called about ten times a second and after each epoch. Returning false cancels. */
+    /* If set, every rank makes this call with the same layers, data and parameters, and takes its
+     * share of each batch. Rank 0 alone writes files. All end with the same model, or all fail. */
+    const graft_ranks *ranks;
+
+    /* Called about ten times a second and after each epoch. Returning false cancels, on every
+     * rank. */
     bool (*progress)(void *user, const graft_progress *progress);
     void *progress_user;
     graft_train_result *result; /* filled on success */
@@ -86,8 +96,8 @@ typedef struct graft_bench_params {
     void *profile_user;
 } graft_bench_params;
 
-/* Times the step that graft_train would run: the median of five rounds, after a warm-up. The
- * model is left as it was. */
+/* Times the step that graft_train would run without `ranks`: the median of five rounds, after a
+ * warm-up. The model is left as it was. */
 GRAFT_API bool graft_train_bench(graft_device *device, const graft_model *model,
                                  const graft_data *data, const graft_train_params *params,
                                  const graft_bench_params *bench, double *step_seconds,

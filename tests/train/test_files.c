@@ -139,7 +139,7 @@ static void a_model_comes_back_whole_in_any_locale(void **state)
     char here[256];
     setenv("LOCPATH", getcwd(here, sizeof here), 1);
     assert_non_null(setlocale(LC_ALL, "de_DE.UTF-8"));
-    assert_string_equal(FORMAT("%.1f", 0.5), "0,5");
+    assert_string_equal(localeconv()->decimal_point, ",");
     graft_model *model = saved_model("german");
     graft_model *loaded = graft_model_load("german", &last_error);
     setlocale(LC_ALL, "C");
