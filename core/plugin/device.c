@@ -79,6 +79,11 @@ bool device_usable(graft_device *device, graft_error *error)
         return FAIL(error, GRAFT_INVALID, "there is no device");
     if (device->reply.status == GRAFT_DEVICE_LOST)
         return device_answer(device, GRAFT_DEVICE_LOST, error);
+    if (device->unheard.status) {
+        const graft_error earlier = device->unheard;
+        device->unheard.status = GRAFT_OK;
+        return FAIL(error, earlier.status, "%s", earlier.message);
+    }
     device->reply.message[0] = '\0';
     return true;
 }
@@ -92,5 +97,7 @@ bool device_answer(graft_device *device, graft_status status, graft_error *error
 bool graft_device_wait(graft_device *device, graft_error *error)
 {
     PLAIN_FLOATS;
-    return DEVICE_CALL(device, error, wait, device->latest);
+    /* Freeing waits too, and cannot report the failure of the work that it waited for. */
+    graft_error *told = error || !device ? error : &device->unheard;
+    return DEVICE_CALL(device, told, wait, device->latest);
 }

@@ -14,7 +14,8 @@ struct graft_device {
     graft_backend_device *handle;
     graft_precision precision;
     graft_token latest;
-    graft_error reply; /* where the plugin writes; it stays once the device is lost */
+    graft_error reply;   /* where the plugin writes; it stays once the device is lost */
+    graft_error unheard; /* from a wait that had nobody to tell; the next call gets it */
     char id[80];
     graft_device *fallback;  /* runs the commands that the plugin lacks, if configured */
     uint64_t fallback_count; /* how many it was given */
