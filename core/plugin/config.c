@@ -21,16 +21,23 @@ const char *user_folder(arena *memory, const char *variable, const char *fallbac
     return home && *home == '/' ? arena_format(memory, "%s/%s/graft", home, fallback) : "";
 }
 
+static char library_path[PATH_MAX];
+
+/* At load, since the name may be relative and the host may change its folder afterwards. */
+__attribute__((constructor)) static void find_library(void)
+{
+    Dl_info library;
+    if (!dladdr(library_path, &library) || !realpath(library.dli_fname, library_path))
+        *library_path = '\0';
+}
+
 const char *installation_folder(arena *memory, graft_error *error)
 {
-    static const char anchor = 0;
-    Dl_info library;
-    char path[PATH_MAX];
-    if (!dladdr(&anchor, &library) || !realpath(library.dli_fname, path)) {
+    if (!*library_path) {
         error_set(error, GRAFT_FAILED, "cannot find the folder that holds libgraft");
         return NULL;
     }
-    char *folder = path_beside(memory, path, "graft");
+    char *folder = path_beside(memory, library_path, "graft");
     struct stat status;
     if (!folder)
         (void)FAIL_MEMORY(error);
