@@ -277,12 +277,16 @@ def contest(op: Op, backward: bool, last: bool, trial: Trial) -> Contest:
 
     def peer(inputs: list[Tensor] = inputs) -> Any:
         results = op.theirs(*inputs)
-        if backward:
-            return [
-                *listed(results),
-                *torch.autograd.grad(results, sources, upstream, allow_unused=True),
-            ]
-        return results
+        if not backward:
+            return results
+        # Both sides must store each gradient, where PyTorch would give a view of another.
+        found = torch.autograd.grad(results, sources, upstream, allow_unused=True)
+        return [*listed(results), *map(stored, found)]
+
+    def stored(gradient: Tensor | None) -> Tensor | None:
+        shared = upstream[0].untyped_storage().data_ptr()
+        is_view = gradient is not None and gradient.untyped_storage().data_ptr() == shared
+        return gradient.clone() if gradient is not None and is_view else gradient
 
     def prepare() -> Work:
         graph = Graph(trial.device)

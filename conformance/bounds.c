@@ -108,6 +108,7 @@ static double terms_summed(const graft_node *node)
     switch (node->attributes.opcode) {
     case GRAFT_COMMAND_REDUCE:
         return (double)graft_shape_count(first) / (double)graft_shape_count(&node->shape);
+    case GRAFT_COMMAND_SCATTER: return (double)first->sizes[node->attributes.axis];
     case GRAFT_COMMAND_MATMUL: return (double)first->sizes[first->rank - 1];
     case GRAFT_COMMAND_CONV_FILTER_GRADIENT:
         return (double)graft_shape_count(&node->inputs[1]->shape) / (double)node->shape.sizes[0];
@@ -147,7 +148,8 @@ static graft_node *command_bound(const trial *test, graft_node *node, graft_node
         largest.attributes.reducer = opcode == GRAFT_COMMAND_REDUCE ? GRAFT_REDUCE_MAX : 0;
         return again(&largest, errors[0], NULL);
     }
-    bool product = node->input_count == 2 && opcode != GRAFT_COMMAND_MAX_POOL_GRADIENT;
+    bool product = node->input_count == 2 && opcode != GRAFT_COMMAND_MAX_POOL_GRADIENT &&
+                   opcode != GRAFT_COMMAND_SCATTER;
     graft_node *a = graft_abs(node->inputs[0]);
     graft_node *b = product ? graft_abs(node->inputs[1]) : node->inputs[1];
     double terms = terms_summed(node);
@@ -163,6 +165,8 @@ static graft_node *bound_for(trial *test, graft_node *node)
 {
     if (node->attributes.loop)
         return node->type == GRAFT_FLOAT32 ? error_bound(test, unrolled(test, node)) : NULL;
+    if (node->kind == &either_kind)
+        return error_bound(test, node->inputs[node->inputs[1]->kind->role == NODE_COMMAND]);
     graft_node *errors[GRAFT_MAX_TERM_INPUTS] = {0};
     for (int i = 0; i < node->input_count; i++)
         errors[i] = error_bound(test, node->inputs[i]);

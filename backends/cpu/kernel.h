@@ -128,11 +128,14 @@ typedef enum job_kind {
     JOB_FOLD, /* and maps */
     JOB_PRODUCT,
     JOB_TRANSFORM,
+    JOB_SCATTER,
     JOB_WINOGRAD_FILTERS,
     JOB_WINOGRAD,
     JOB_WINOGRAD_GRADIENT,
     JOB_KINDS
 } job_kind;
+
+enum { SCATTERED, INDICES, SUMS }; /* a scatter's accesses */
 
 /* A nest, cut into units of rows x columns outputs. */
 typedef struct job {

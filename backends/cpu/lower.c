@@ -227,9 +227,24 @@ static void plan_scan(planner work, const graft_command *command)
     LIST_ADD(list->memory, list->nests, scan);
 }
 
+static void plan_map(planner work, const char *label, const graft_expression *map)
+{
+    const region_list parts = cut_into_regions(work.memory, map);
+    for (int i = 0; map->store_count && i < parts.count; i++)
+        lower(work, &(graft_command){
+                        .opcode = GRAFT_COMMAND_MAP, .label = label, .output = parts.items[i]});
+}
+
 static void plan_command(planner work, graft_command command)
 {
     const graft_opcode opcode = command.opcode;
+    if (opcode == GRAFT_COMMAND_SCATTER)
+        command.output =
+            plan_scatter(work.cpu, work.list, &command, work.scan ? work.scan->steps : 0);
+    if (opcode == GRAFT_COMMAND_SCATTER || opcode == GRAFT_COMMAND_MAP) {
+        plan_map(work, command.label, &command.output);
+        return;
+    }
     if (opcode == GRAFT_COMMAND_SCAN) {
         plan_scan(work, &command);
         return;

@@ -296,12 +296,45 @@ static bool writes_past_cache(const nest *loops)
         for (int j = 0; accesses[i].written && j < loops->accesses.count; j++)
             if (!accesses[j].written && accesses[j].array == accesses[i].array)
                 return false;
-    return outer_count(loops, loops->first[AXIS_SUM]) >= UNCACHED_WORDS &&
+    return outer_count(loops, loops->first[AXIS_SUM]) >= 2 * (int64_t)UNCACHED_WORDS &&
            loops->sizes[loops->first[AXIS_COLUMN]] >= 4 * (int64_t)WIDEST_VECTOR;
+}
+
+/* Whether every access reaches a vector's worth of the axis within a few vectors of memory. */
+static bool is_compact_along(const machine *cpu, const nest *loops, int axis)
+{
+    bool compact = loops->sizes[axis] >= 2 * (int64_t)cpu->kernels->lanes;
+    for (int i = 0; i < loops->accesses.count; i++) {
+        const nest_access *access = &loops->accesses.items[i];
+        compact &= access->array == GRAFT_NO_ARRAY ||
+                   (!access->choices && access->type != GRAFT_UINT8 && access->strides[axis] >= 0 &&
+                    4 * access->strides[axis] <= 3 * (int64_t)cpu->kernels->lanes);
+    }
+    return compact && cpu->kernels->lanes > 4;
+}
+
+/* Along an axis of three or four, most lanes would idle. The vectors then take another. */
+static void avoid_short_vectors(const machine *cpu, nest *loops)
+{
+    const int column = loops->first[AXIS_COLUMN];
+    const int sum = loops->rank - 1;
+    if (4 * loops->sizes[loops->sum_is_inner ? sum : column] > cpu->kernels->lanes)
+        return;
+    for (int axis = column; axis >= loops->first[AXIS_ROW]; axis--) {
+        if (!is_compact_along(cpu, loops, axis))
+            continue;
+        nest_swap_axes(loops, axis, column);
+        loops->roles[axis] = AXIS_ROW;
+        loops->roles[column] = AXIS_COLUMN;
+        loops->sum_is_inner = false;
+        return;
+    }
+    loops->sum_is_inner |= is_compact_along(cpu, loops, sum);
 }
 
 void plan_folds(const machine *cpu, nest_list *list, nest *loops)
 {
+    avoid_short_vectors(cpu, loops);
     job *work = ARENA_NEW(list->memory, job, 1);
     const int column_axis = loops->sum_is_inner ? loops->rank - 1 : loops->first[AXIS_COLUMN];
     fold_plan plans[MOST_FOLDS];

@@ -27,6 +27,14 @@ void plan_product(const machine *cpu, nest_list *list, nest *loops);
 /* Also adds a nest that transforms the filters, to `early`. */
 void plan_winograd(const machine *cpu, nest_list *list, nest_list *early, nest *loops,
                    const graft_command *command);
+/* Returns the map that must follow, which may have no stores. */
+graft_expression plan_scatter(const machine *cpu, nest_list *list, const graft_command *command,
+                              int64_t steps);
+
+typedef LIST(graft_expression) region_list;
+/* Maps that together do what this one does. */
+region_list cut_into_regions(arena *memory, const graft_expression *map);
+
 /* Whether a product is faster with its vectors along this many of its rows. */
 bool gains_by_turning(const machine *cpu, int64_t rows, int64_t columns, int64_t depth);
 bool suits_winograd(const machine *cpu, const graft_command *command);

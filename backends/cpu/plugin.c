@@ -158,7 +158,46 @@ static graft_status allocate_storage(graft_backend_device *device, uint64_t byte
 
 static bool supports(graft_backend_device *device, const graft_command *command)
 {
-    return nest_supports(command);
+    return command->opcode == GRAFT_COMMAND_SCATTER || nest_supports(command);
+}
+
+enum { COPY_BYTES = 256 << 10 }; /* for one thread at a time */
+
+typedef struct copy {
+    char *to;
+    const char *from;
+    int64_t bytes;
+} copy;
+
+static void copy_part(void *user, int64_t part, int thread)
+{
+    const copy *whole = user;
+    const int64_t start = part * COPY_BYTES;
+    memcpy(whole->to + start, whole->from + start, (size_t)min64(COPY_BYTES, whole->bytes - start));
+}
+
+static graft_status copy_bytes(graft_backend_device *device, copy whole, graft_token *token)
+{
+    if (whole.bytes >= 4 * (int64_t)COPY_BYTES)
+        pool_run(device->workers, divide_up(whole.bytes, COPY_BYTES), copy_part, &whole);
+    else
+        memcpy(whole.to, whole.from, (size_t)whole.bytes);
+    *token = 0;
+    return GRAFT_OK;
+}
+
+static graft_status write_storage(graft_backend_device *device, graft_backend_storage *storage,
+                                  uint64_t offset, const void *data, uint64_t bytes,
+                                  graft_token *token, graft_error *error)
+{
+    return copy_bytes(device, (copy){(char *)storage + offset, data, (int64_t)bytes}, token);
+}
+
+static graft_status read_storage(graft_backend_device *device, graft_backend_storage *storage,
+                                 uint64_t offset, void *data, uint64_t bytes, graft_token *token,
+                                 graft_error *error)
+{
+    return copy_bytes(device, (copy){data, (const char *)storage + offset, (int64_t)bytes}, token);
 }
 
 /* A stream fills and drains the storage itself. */
@@ -193,8 +232,8 @@ const graft_backend *graft_backend_entry(const graft_host *host)
         .close = close_device,
         .allocate = allocate_storage,
         .free = host_memory_free,
-        .write = host_memory_write,
-        .read = host_memory_read,
+        .write = write_storage,
+        .read = read_storage,
         .wait = host_memory_wait,
         .supports = supports,
         .create_program = cpu_create_program,

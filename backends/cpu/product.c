@@ -162,10 +162,19 @@ static bool runs_along_sum(const machine *cpu, const nest *loops)
            operands[LEFT].strides[sum] == 1 && operands[RIGHT].strides[sum] == 1;
 }
 
+/* Then the vectors do better along the batch. */
+static bool is_many_tiny(const machine *cpu, const nest *loops)
+{
+    return nest_count(loops, AXIS_BATCH) > cpu->kernels->lanes &&
+           nest_count(loops, AXIS_ROW) * nest_count(loops, AXIS_COLUMN) * loops->piece_length <=
+               4 * (int64_t)cpu->kernels->lanes;
+}
+
 void plan_product(const machine *cpu, nest_list *list, nest *loops)
 {
     const bool along_sum = runs_along_sum(cpu, loops);
     if (nest_count(loops, AXIS_ROW) == 1 || nest_count(loops, AXIS_SUM) == 1 || along_sum ||
+        is_many_tiny(cpu, loops) ||
         (nest_count(loops, AXIS_COLUMN) == 1 &&
          (nest_count(loops, AXIS_BATCH) > 1 || loops->first[AXIS_SUM] == loops->rank - 1))) {
         nest_unfold_product(list->memory, loops);

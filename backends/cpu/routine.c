@@ -118,6 +118,7 @@ static void join_inputs(const assembler *work, instruction *outer, int *uses)
         uses[outer->inputs[side]] = 0;
         instruction joint = *inner;
         joint.compute = both;
+        joint.slow = false;
         for (int i = 0; i < outer->input_count; i++)
             if (i != side)
                 joint.inputs[joint.input_count++] = outer->inputs[i];

@@ -193,6 +193,17 @@ static void max_pool_gradient(site *at)
     } while (advance(tap, &taps));
 }
 
+static void scatter(site *at)
+{
+    const int axis = at->command->axis;
+    const double last = (double)at->command->output.shape.sizes[axis] - 1;
+    int64_t point[GRAFT_MAX_RANK];
+    memcpy(point, at->point, sizeof point);
+    for (point[axis] = 0; point[axis] < at->command->operands[0].shape.sizes[axis]; point[axis]++)
+        if (fmin(fmax(operand(at, 1, point), 0), last) == (double)at->point[axis])
+            at->results[0] += operand(at, 0, point);
+}
+
 /* The definition, a line at a time. */
 static void transform(const frame *memory, const graft_command *command, double *terms)
 {
@@ -231,6 +242,7 @@ void reference_run(const frame *memory, const graft_command *command, double *te
         [GRAFT_COMMAND_CONV_FILTER_GRADIENT] = conv_filter_gradient,
         [GRAFT_COMMAND_MAX_POOL] = max_pool,
         [GRAFT_COMMAND_MAX_POOL_GRADIENT] = max_pool_gradient,
+        [GRAFT_COMMAND_SCATTER] = scatter,
     };
     if (command->opcode == GRAFT_COMMAND_FFT) {
         transform(memory, command, terms);

@@ -44,7 +44,7 @@ static void close_device(graft_backend_device *device)
 
 static bool supports(graft_backend_device *device, const graft_command *command)
 {
-    return command->opcode <= GRAFT_COMMAND_FFT;
+    return command->opcode <= GRAFT_COMMAND_SCATTER;
 }
 
 static void destroy_program(graft_backend_device *device, graft_backend_program *program)

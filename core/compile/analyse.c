@@ -10,7 +10,7 @@ bool operand_needs_memory(const graft_node *node, int input)
     if (node->kind->role == NODE_COMMAND)
         return node->attributes.opcode != GRAFT_COMMAND_REDUCE &&
                node->attributes.opcode != GRAFT_COMMAND_FFT;
-    return node->kind->role == NODE_GATHER && input == 0;
+    return node->kind->role == NODE_JOIN || (node->kind->role == NODE_GATHER && input == 0);
 }
 
 bool locate(const compiler *work, const graft_node *node, graft_view *view)
@@ -31,11 +31,12 @@ static bool is_computed(const graft_node *node)
 
 static const graft_node *find_same(const compiler *work, const graft_node *node)
 {
+    if (node->kind == &either_kind && !value_of(work, node->inputs[1])->refused)
+        return node->inputs[1];
     if (view_is_trivial(node) || (node->kind == &reshape_kind && !value_of(work, node)->opaque &&
                                   is_computed(same_as(work, node->inputs[0]))))
         return same_as(work, node->inputs[0]);
     if (node->kind->role == NODE_IDENTITY && !node->kind->stores &&
-
         is_computed(same_as(work, node->inputs[0])))
         return same_as(work, node->inputs[0]);
     return node;
@@ -66,9 +67,14 @@ static void mark_live(compiler *work)
         if (!own->live || own->counted)
             continue;
         own->counted = true;
-        own->root |= node->kind->stores;
-        for (int i = 0; i < operand_count(node); i++)
+        own->root |= node->kind->stores || node->kind->role == NODE_JOIN;
+        if (node->kind->role == NODE_JOIN && !own->whole)
+            own->whole = node;
+        for (int i = 0; i < operand_count(node); i++) {
             mark_use(work, node, i);
+            if (node->kind->role == NODE_JOIN)
+                value_of(work, node->inputs[i])->whole = own->whole;
+        }
         if (node->partner && !value_of(work, node->partner)->live) {
             value_of(work, node->partner)->live = true;
             id = node->partner->id + 1;
@@ -81,6 +87,7 @@ static graft_layout command_layout(const graft_node *node)
     switch (node->attributes.opcode) {
     case GRAFT_COMMAND_REDUCE:
     case GRAFT_COMMAND_FFT:
+    case GRAFT_COMMAND_SCATTER:
     case GRAFT_COMMAND_MATMUL: return GRAFT_ROW_MAJOR;
     case GRAFT_COMMAND_CONV_FILTER_GRADIENT: return GRAFT_OUTPUTS_LAST;
     default:
@@ -108,7 +115,7 @@ static void measure(compiler *work, const graft_node *node, bool *follows)
         const graft_node *holder = holder_of(work, node->inputs[i]);
         value *held = value_of(work, holder);
         bool direct = same_as(work, node->inputs[i]) == holder && !operand_needs_memory(node, i);
-        int depth = held->depth + (command || (!direct && held->root));
+        int depth = held->depth + (command || (!direct && held->root) || held->whole);
         own->depth = depth > own->depth ? depth : own->depth;
         own->size += held->root || !is_computed(holder) ? 1 : held->size;
         if (direct && !command) {
@@ -125,23 +132,35 @@ static void measure(compiler *work, const graft_node *node, bool *follows)
             has_channels(holder, node->inputs[i]->shape.sizes[1]))
             held->layout = GRAFT_CHANNELS_LAST;
     }
-    if (node->kind->stores || reshaped)
+    if ((node->kind->stores && !own->whole) || reshaped)
         own->layout = GRAFT_ROW_MAJOR;
+    if (node->kind->role == NODE_JOIN)
+        own->layout = value_of(work, node->inputs[node->input_count - 1])->layout;
     own->root |= follows[node->id] || own->alone || own->pinned || own->size > LARGEST_EXPRESSION;
 }
 
-/* A history that is only assigned, to an array that nothing reads, is recorded straight into it. */
+static bool lies_as_assigned(const compiler *work, const graft_node *holder,
+                             const graft_node *assign)
+{
+    const int64_t count = graft_shape_count(&assign->shape);
+    if (holder->kind->role == NODE_JOIN)
+        return holder == same_as(work, assign->inputs[0]) &&
+               shape_equal(holder->shape, assign->shape);
+    graft_view view;
+    return holder->kind == &record_kind &&
+           count == graft_shape_count(&holder->shape) * holder->loop->length &&
+           assign->attributes.array->layout == GRAFT_ROW_MAJOR &&
+           locate(work, assign->inputs[0], &view) && view_reshape(&view, GRAFT_SHAPE(count)) &&
+           view.strides[0] == 1;
+}
+
+/* A history or a join that is only assigned, to an array that nothing reads, is stored straight
+ * into it. */
 static void record_in_place(compiler *work, const graft_node *assign)
 {
-    const graft_node *source = assign->inputs[0];
-    const graft_node *record = holder_of(work, source);
+    const graft_node *record = holder_of(work, assign->inputs[0]);
     const graft_array *array = assign->attributes.array;
-    const int64_t count = graft_shape_count(&assign->shape);
-    graft_view view;
-    if (record->kind != &record_kind || value_of(work, record)->uses > 1 ||
-        count != graft_shape_count(&record->shape) * record->loop->length ||
-        array->layout != GRAFT_ROW_MAJOR || !locate(work, source, &view) ||
-        !view_reshape(&view, GRAFT_SHAPE(count)) || view.strides[0] != 1)
+    if (value_of(work, record)->uses > 1 || !lies_as_assigned(work, record, assign))
         return;
     for (int id = 0; id < work->graph->count; id++)
         if (work->graph->nodes[id]->attributes.array == array && id != assign->id)
@@ -157,6 +176,7 @@ void analyse(compiler *work)
         work->values[id] = (value){.alone = work->values[id].alone,
                                    .opaque = work->values[id].opaque,
                                    .pinned = work->values[id].pinned,
+                                   .refused = work->values[id].refused,
                                    .home = NONE,
                                    .array = NONE};
         work->values[id].same = find_same(work, graph->nodes[id]);

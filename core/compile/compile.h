@@ -11,17 +11,19 @@ typedef struct value {
     const graft_node *same; /* the node that stands for it: same values, same order */
     bool live, counted;
     int uses;
-    int depth;   /* commands that must run before it can */
-    int size;    /* terms in its expression, up to the roots below it */
-    bool root;   /* computed in one place only */
-    bool alone;  /* fused with nothing */
-    bool opaque; /* a reshape that no expression can be carried across */
-    bool pinned; /* a root, since it does not fit the groups that would compute it */
-    bool stored; /* some other command loads it */
+    int depth;    /* commands that must run before it can */
+    int size;     /* terms in its expression, up to the roots below it */
+    bool root;    /* computed in one place only */
+    bool alone;   /* fused with nothing */
+    bool opaque;  /* a reshape that no expression can be carried across */
+    bool pinned;  /* a root, since it does not fit the groups that would compute it */
+    bool refused; /* an optional command that the device does not take */
+    bool stored;  /* some other command loads it */
     graft_layout layout;
     int home;                 /* the group that first computes it, or NONE */
     int array;                /* or NONE */
-    const graft_node *target; /* of a record: the assignment whose array it fills */
+    const graft_node *target; /* of a record or a join: the assignment whose array it fills */
+    const graft_node *whole;  /* of a piece or a join: the last join of its array */
     int visit, term;          /* scratch for one walk */
     int member;
 } value;
@@ -70,9 +72,8 @@ bool operand_needs_memory(const graft_node *node, int input);
 /* The view through which `node` reads its holder. False if the holder's layout forbids it. */
 bool locate(const compiler *work, const graft_node *node, graft_view *view);
 
-/* Finds live nodes, roots and layouts. It keeps `alone`, `opaque` and `pinned`, and resets
- * everything else.
- */
+/* Finds live nodes, roots and layouts. It keeps `alone`, `opaque`, `pinned` and `refused`, and
+ * resets everything else. */
 void analyse(compiler *work);
 void fuse(compiler *work);
 /* Makes one command a group. False if it had to pin values or make reshapes opaque: then start

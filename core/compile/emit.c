@@ -39,7 +39,7 @@ static void number_arrays(compiler *work)
         value *own = &work->values[id];
         if (own->target)
             own->array = value_of(work, own->target)->array;
-        if (!own->stored || own->array != NONE)
+        if ((!own->stored && own->whole != node) || own->array != NONE)
             continue;
         own->array =
             add_virtual_array(work, &(graft_view){.type = node->type, .shape = node->shape});
@@ -54,6 +54,30 @@ static graft_view view_of(const compiler *work, const graft_node *node)
 {
     graft_view view;
     locate(work, node, &view);
+    return view;
+}
+
+static graft_view piece_view(const compiler *work, const graft_node *piece)
+{
+    const graft_node *whole = value_of(work, piece)->whole;
+    const graft_node *assign = value_of(work, whole)->target;
+    graft_view view = assign ? assign->attributes.array->view : view_of(work, whole);
+    view.array = value_of(work, whole)->array;
+    view.offset += piece->attributes.start * view.strides[piece->attributes.axis];
+    view.shape = piece->shape;
+    return view;
+}
+
+/* Where a value with an array of its own goes. */
+static graft_view stored_view(const compiler *work, const graft_node *node)
+{
+    const value *own = value_of(work, node);
+    graft_view view =
+        node->kind == &assign_kind ? node->attributes.array->view : view_of(work, node);
+    view.array = own->array;
+    view.offset += own->target ? own->target->attributes.array->view.offset : 0;
+    if (node->kind == &record_kind)
+        loop_step_view(node->loop, graft_shape_count(&node->shape), &view);
     return view;
 }
 
@@ -159,7 +183,6 @@ static void emit_reductions(compiler *work, const group *source, graft_command *
 static void emit_transform(compiler *work, const group *source, graft_command *command)
 {
     builder out = begin(work, source, source->input, source->first->shape);
-    command->axis = source->first->attributes.axis;
     for (int i = 0; i < 2; i++)
         command->parts[i] = term_for(&out, source->first->inputs[i]);
     command->input = finish(&out);
@@ -175,16 +198,10 @@ static void emit_output(compiler *work, int index, graft_command *command)
         bool repeated = false;
         for (int j = 0; j < i; j++)
             repeated |= source->output.items[j] == node;
-        if (repeated || own->home != index || own->array == NONE)
+        if (repeated || own->home != index || (own->array == NONE && !own->whole))
             continue;
-        graft_view view =
-            node->kind == &assign_kind ? node->attributes.array->view : view_of(work, node);
-        view.array = own->array;
-        view.offset += own->target ? own->target->attributes.array->view.offset : 0;
-        if (node->kind == &record_kind)
-            loop_step_view(node->loop, graft_shape_count(&node->shape), &view);
         graft_store store = {.term = term_for(&out, node)};
-        store.view = add_view(&out, view);
+        store.view = add_view(&out, (own->whole ? piece_view : stored_view)(work, node));
         LIST_ADD(work->memory, out.stores, store);
     }
     command->output = finish(&out);
@@ -229,6 +246,7 @@ bool emit(compiler *work)
                                   first->label ? ": " : "", map ? "map" : first->kind->name,
                                   shape_phrase(shape_squeeze(first->shape)).chars),
             .window = first->attributes.window,
+            .axis = map ? 0 : first->attributes.axis,
         };
         if (command->opcode == GRAFT_COMMAND_REDUCE)
             emit_reductions(work, source, command);

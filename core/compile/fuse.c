@@ -43,7 +43,10 @@ static void reach_value(compiler *work, const graft_node *node, reach *found)
     if (node->kind->role < NODE_SCALAR || own->visit == work->walk)
         return;
     own->visit = work->walk;
-    if (own->root || (own->home != NONE && (own->stored || recompute(work, node, CHEAP) < 0))) {
+    if (node->kind->role == NODE_JOIN) {
+        LIST_ADD(work->memory, found->indirect, node);
+    } else if (own->root ||
+               (own->home != NONE && (own->stored || recompute(work, node, CHEAP) < 0))) {
         LIST_ADD(work->memory, found->direct, node);
     } else {
         LIST_ADD(work->memory, found->computed, node);
@@ -130,6 +133,10 @@ static void place(compiler *work, const graft_node *root)
     reach found = {0};
     work->walk++;
     reach_operands(work, root, &found);
+    if (root->kind->role == NODE_JOIN) {
+        value_of(work, root)->home = latest_home(work, found.indirect);
+        return;
+    }
     bool command = root->kind->role == NODE_COMMAND;
     int index =
         command ? host_for_command(work, root, &found) : host_for_expression(work, root, &found);

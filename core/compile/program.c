@@ -74,6 +74,10 @@ static const graft_command *find_refused(compiler *work, graft_device *device, b
         if (takes(device, work->commands.items[i]))
             continue;
         refused = work->commands.items[i];
+        if (refused->opcode == GRAFT_COMMAND_SCATTER) {
+            *changed = value_of(work, work->groups.items[i].first)->refused = true;
+            continue;
+        }
         *changed |= isolate(work, work->groups.items[i].input);
         *changed |= isolate(work, work->groups.items[i].output);
     }

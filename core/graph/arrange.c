@@ -3,99 +3,12 @@
 
 #include <inttypes.h>
 
-enum {
-    FEW_ROWS = 256,        /* up to here a scatter is quickest as a product */
-    MOST_LINKED = 1 << 24, /* positions that float32 counts exactly */
-};
+enum { MOST_PLACED = 4 };
 
-static graft_node *as_integers(graft_node *positions)
-{
-    return graft_cast(positions, GRAFT_INT32);
-}
-
-/* The first column of each row in which `hit` holds, or the number of columns. */
-static graft_node *first_hit(graft_node *hit)
-{
-    if (!hit)
-        return NULL;
-    graft_node *places = graft_cast(node_positions(hit->graph, hit->shape, 1), GRAFT_FLOAT32);
-    graft_node *none = node_like(places, (double)hit->shape.sizes[1]);
-    return as_integers(graft_reduce(graft_select(hit, places, none), GRAFT_REDUCE_MIN, 1 << 1));
-}
-
-/* Row `link` of the values, or zeros for a link past the end. */
-static graft_node *linked_rows(graft_node *values, graft_node *link, int64_t count)
-{
-    return node_only_where(graft_less(link, node_like(link, (double)count)), true,
-                           graft_gather(values, 0, link));
-}
-
-/* Links each row to the next with the same index, and adds along the links in doubling jumps. */
-static graft_node *scatter_by_links(graft_node *values, graft_node *indices, graft_node *hit)
-{
-    graft_graph *graph = values->graph;
-    int64_t count = values->shape.sizes[0];
-    graft_node *later = graft_less(graft_range(graph, GRAFT_SHAPE(count, 1)),
-                                   graft_range(graph, GRAFT_SHAPE(1, count)));
-    graft_node *same = graft_equal(indices, graft_transpose(indices, 0, 1));
-    graft_node *link = first_hit(graft_apply(GRAFT_OP_AND, later, same, NULL));
-    for (int64_t jump = 1; jump < count; jump *= 2) {
-        values = graft_add(values, linked_rows(values, link, count));
-        link = graft_maximum(link, graft_gather(link, 0, link));
-    }
-    return linked_rows(values, first_hit(hit), count);
-}
-
-/* values is [count, width], and the indices are [count, 1]. */
-static graft_node *scatter_rows(graft_node *values, graft_node *indices, int64_t rows)
-{
-    if (!values || !indices)
-        return NULL;
-    graft_node *hit = graft_equal(graft_range(values->graph, GRAFT_SHAPE(rows, 1)),
-                                  graft_transpose(indices, 0, 1));
-    if (rows > FEW_ROWS && values->shape.sizes[0] < MOST_LINKED)
-        return scatter_by_links(values, indices, hit);
-    return graft_matmul(graft_cast(hit, GRAFT_FLOAT32), values);
-}
-
-/* The indices, less the broadcast that graft_gather gave them, if they vary along `axis` alone. */
-static graft_node *line_of(graft_node *indices, int axis)
-{
-    graft_node *line = indices->kind == &broadcast_kind ? indices->inputs[0] : indices;
-    return shape_equal(line->shape, line_shape(indices->shape, axis)) ? line : NULL;
-}
-
-static graft_node *clamped(graft_node *indices, int64_t count)
-{
-    return graft_minimum(graft_maximum(indices, node_like(indices, 0)),
-                         node_like(indices, (double)count - 1));
-}
-
-/* Every sum has a fixed order. Without whole rows to move, each position looks at every index. */
 static graft_node *gather_gradient(graft_node *node, int input, graft_node *upstream)
 {
-    graft_shape source = node->inputs[input]->shape;
-    const int axis = node->attributes.axis;
-    const int64_t rows = source.sizes[axis];
-    const int64_t count = node->shape.sizes[axis];
-    int64_t before = 1;
-    int64_t after = 1;
-    for (int other = 0; other < source.rank; other++)
-        *(other < axis ? &before : &after) *= other == axis ? 1 : source.sizes[other];
-    graft_node *line = line_of(node->inputs[1], axis);
-    if (line && before * after > 1) {
-        graft_node *values =
-            graft_reshape(graft_transpose(upstream, 0, axis), GRAFT_SHAPE(count, before * after));
-        graft_node *sums =
-            scatter_rows(values, clamped(graft_reshape(line, GRAFT_SHAPE(count, 1)), rows), rows);
-        swap_at(source.sizes, 0, axis);
-        return graft_transpose(graft_reshape(sums, source), 0, axis);
-    }
-    graft_shape taken = GRAFT_SHAPE(before, 1, count, after);
-    graft_node *hit = graft_equal(clamped(graft_reshape(node->inputs[1], taken), rows),
-                                  graft_range(node->graph, GRAFT_SHAPE(rows, 1, 1)));
-    graft_node *shares = node_only_where(hit, true, graft_reshape(upstream, taken));
-    return graft_reshape(graft_reduce(shares, GRAFT_REDUCE_SUM, 1 << 2), source);
+    return node_scatter(upstream, node->attributes.axis, node->inputs[1],
+                        node->inputs[input]->shape);
 }
 
 graft_node *graft_gather(graft_node *x, int axis, graft_node *indices)
@@ -122,17 +35,20 @@ graft_node *graft_gather(graft_node *x, int axis, graft_node *indices)
                      .attributes.axis = axis});
 }
 
+/* Inputs 1 and 2 are x and the rest, which is never read where x lies and so needs no mask. */
 static graft_node *placed_gradient(graft_node *node, int input, graft_node *upstream)
 {
     int axis = node->attributes.axis;
     int64_t start = node->attributes.start;
+    if (input != 1)
+        return input ? upstream : NULL;
     return graft_slice(upstream, axis, start, start + node->inputs[input]->shape.sizes[axis], 1);
 }
 
-/* x, from `start` on along an axis of the shape; `rest` everywhere else. */
-static graft_node *place(graft_node *x, int axis, int64_t start, graft_node *rest)
+graft_node *node_placed(graft_node *x, int axis, int64_t start, graft_node *rest)
 {
-    static const node_kind kind = {"place", NODE_GATHER, placed_gradient, NULL};
+    static const node_kind kind = {"place", NODE_GATHER};
+    static const node_kind rule = {"placed", NODE_IDENTITY, placed_gradient};
     if (!x || !rest || !x->shape.sizes[axis])
         return x ? rest : NULL;
     if (shape_equal(x->shape, rest->shape))
@@ -147,7 +63,12 @@ static graft_node *place(graft_node *x, int axis, int64_t start, graft_node *res
                                               .input_count = 2,
                                               .inputs = {x, index},
                                               .attributes = {.axis = axis, .start = start}});
-    return graft_select(inside, moved, rest);
+    return node_add((graft_node){.kind = &rule,
+                                 .type = x->type,
+                                 .shape = rest->shape,
+                                 .input_count = 3,
+                                 .inputs = {graft_select(inside, moved, rest), x, rest},
+                                 .attributes = {.axis = axis, .start = start}});
 }
 
 graft_node *graft_pad(graft_node *x, int axis, int64_t before, int64_t after, double value)
@@ -159,17 +80,59 @@ graft_node *graft_pad(graft_node *x, int axis, int64_t before, int64_t after, do
         return graph_fail(x->graph, "cannot pad by %" PRId64 " and %" PRId64, before, after);
     graft_shape shape = x->shape;
     shape.sizes[axis] += before + after;
-    return place(x, axis, before, node_filled(x->graph, x->type, shape, value));
+    return node_placed(x, axis, before, node_filled(x->graph, x->type, shape, value));
 }
 
-/* Each element looks at every part of one join, so many parts are joined by halves. */
+/* Each element looks at every part that is placed, so many parts go by halves. */
+static graft_node *place_all(size_t count, graft_node *const *parts, int axis)
+{
+    graft_shape shape = parts[0]->shape;
+    for (size_t i = 1; i < count; i++)
+        shape.sizes[axis] = min64(shape.sizes[axis] + parts[i]->shape.sizes[axis], MOST_ELEMENTS);
+    if (count > MOST_PLACED) {
+        graft_node *halves[] = {place_all(count / 2, parts, axis),
+                                place_all(count - count / 2, parts + count / 2, axis)};
+        return halves[0] && halves[1] ? place_all(2, halves, axis) : NULL;
+    }
+    graft_node *joined = node_filled(parts[0]->graph, parts[0]->type, shape, 0);
+    int64_t start = 0;
+    for (size_t i = 0; i < count; start += parts[i++]->shape.sizes[axis])
+        joined = node_placed(parts[i], axis, start, joined);
+    return joined;
+}
+
+/* Each part is stored straight into its place. Its number tells a piece from an equal one. */
+static graft_node *join(size_t count, graft_node *const *parts, int axis, graft_shape shape)
+{
+    static const node_kind piece_kind = {"piece", NODE_IDENTITY, .stores = true};
+    static const node_kind kind = {"join", NODE_JOIN};
+    graft_node *joined = NULL;
+    int64_t start = 0;
+    for (size_t i = 0; i < count; start += parts[i++]->shape.sizes[axis]) {
+        if (!parts[i]->shape.sizes[axis])
+            continue;
+        graft_node *piece = node_add((graft_node){
+            .kind = &piece_kind,
+            .type = parts[i]->type,
+            .shape = parts[i]->shape,
+            .input_count = 1,
+            .inputs = {parts[i]},
+            .attributes = {.axis = axis, .start = start, .slot = parts[i]->graph->count}});
+        joined = node_add((graft_node){.kind = &kind,
+                                       .type = parts[i]->type,
+                                       .shape = shape,
+                                       .input_count = joined ? 2 : 1,
+                                       .inputs = {piece, joined}});
+    }
+    return joined;
+}
+
 graft_node *graft_concat(size_t count, graft_node *const *parts, int axis)
 {
     PLAIN_FLOATS;
     if (!count || !parts[0] || !node_axis(parts[0], "concat", &axis))
         return NULL;
     graft_shape shape = parts[0]->shape;
-    int64_t length = 0;
     for (size_t i = 0; i < count; i++) {
         if (!parts[i])
             return NULL;
@@ -178,17 +141,10 @@ graft_node *graft_concat(size_t count, graft_node *const *parts, int axis)
             return graph_fail(parts[0]->graph, "cannot join %s %s and %s %s along axis %d",
                               type_name(parts[0]->type), shape_phrase(parts[0]->shape).chars,
                               type_name(parts[i]->type), shape_phrase(parts[i]->shape).chars, axis);
-        length = min64(length + shape.sizes[axis], MOST_ELEMENTS);
     }
-    if (count > 4) {
-        graft_node *halves[] = {graft_concat(count / 2, parts, axis),
-                                graft_concat(count - count / 2, parts + count / 2, axis)};
-        return graft_concat(2, halves, axis);
-    }
-    shape.sizes[axis] = length;
-    graft_node *joined = node_filled(parts[0]->graph, parts[0]->type, shape, 0);
-    int64_t start = 0;
-    for (size_t i = 0; i < count; start += parts[i++]->shape.sizes[axis])
-        joined = place(parts[i], axis, start, joined);
-    return joined;
+    graft_node *placed = place_all(count, parts, axis);
+    if (!placed || count <= MOST_PLACED || placed->graph->open ||
+        !graft_shape_count(&placed->shape))
+        return placed;
+    return node_either(placed, join(count, parts, axis, placed->shape));
 }

@@ -293,6 +293,18 @@ graft_node *node_not_negative(graft_node *x)
     return node_with_rule(&not_negative_kind, x, NULL);
 }
 
+static graft_node *first_only(graft_node *node, int input, graft_node *upstream)
+{
+    return input ? NULL : upstream;
+}
+
+const node_kind either_kind = {"either", NODE_IDENTITY, first_only, NULL};
+
+graft_node *node_either(graft_node *plain, graft_node *quick)
+{
+    return quick ? node_with_rule(&either_kind, plain, quick) : NULL;
+}
+
 graft_node *graft_stop_gradient(graft_node *x)
 {
     static const node_kind kind = {"stop_gradient", NODE_IDENTITY, NULL, NULL};

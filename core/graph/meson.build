@@ -8,6 +8,7 @@ core_sources += files(
   'reduce.c',
   'repeat.c',
   'scan.c',
+  'scatter.c',
   'view.c',
   'window.c',
 )

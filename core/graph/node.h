@@ -16,6 +16,7 @@ typedef enum node_role {
     NODE_SCALAR,   /* attributes.op on inputs of its own shape */
     NODE_IDENTITY, /* inputs[0] again: a copy, an assignment, or a change of gradient rule */
     NODE_GATHER,   /* inputs: the source, the indices */
+    NODE_JOIN,     /* the array that its piece, inputs[0], and the join before it are stored in */
     NODE_COMMAND,  /* result attributes.slot of attributes.opcode */
 } node_role;
 
@@ -82,7 +83,7 @@ struct graft_graph {
 };
 
 extern const node_kind assign_kind, broadcast_kind, reshape_kind, transpose_kind, relu_kind,
-    not_negative_kind;
+    not_negative_kind, either_kind;
 
 /* An identity's later inputs exist only for its gradient. */
 static inline int operand_count(const graft_node *node)
@@ -108,6 +109,15 @@ graft_node *node_copy(graft_node *x);
 graft_node *node_not_negative(graft_node *x);
 /* x, with the gradient rule of `kind`, which sees `source` as input 1. */
 graft_node *node_with_rule(const node_kind *kind, graft_node *x, graft_node *source);
+
+/* `plain`, but for the compiler, which tries the equal `quick` first: a command that plugins may
+ * refuse, or a join. */
+graft_node *node_either(graft_node *plain, graft_node *quick);
+/* x, from `start` on along the axis, and `rest` everywhere else. The gradient of `rest` is right
+ * only outside that stretch. */
+graft_node *node_placed(graft_node *x, int axis, int64_t start, graft_node *rest);
+/* Zeros of this shape, with each value added where its index points along the axis. */
+graft_node *node_scatter(graft_node *values, int axis, graft_node *indices, graft_shape shape);
 
 /* x where the int32 condition is as wanted, else 0. */
 graft_node *node_only_where(graft_node *condition, bool wanted, graft_node *x);

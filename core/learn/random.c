@@ -148,19 +148,22 @@ static graft_node *draw_xorshift(const graft_random *random, graft_graph *graph,
 {
     const int64_t count = graft_shape_count(&shape);
     const int64_t steps = divide_up(count, random->streams);
-    xorshift draw = {wanted, count % random->streams != 0};
+    const int64_t used = min64(count, random->streams);
+    xorshift draw = {wanted, count % used != 0};
     graft_node *left =
         graft_shift(graft_scale(graft_range(graph, GRAFT_SHAPE(steps)), (double)-random->streams),
                     (double)count);
-    graft_node *initial[] = {state[0], state[1], state[2], state[3],
-                             node_like(distribute(state[3], wanted), 0)};
+    graft_node *initial[WORDS + 1];
+    for (int i = 0; i < WORDS; i++)
+        initial[i] = graft_slice(state[i], 0, 0, used, 1);
+    initial[WORDS] = node_like(distribute(initial[0], wanted), 0);
     graft_node *last[WORDS + 1];
     graft_node *history[WORDS + 1];
     graft_scan(
         &(graft_scan_params){WORDS + 1, 1, initial, &left, .step = xorshift_step, .user = &draw},
         last, history);
     for (int i = 0; i < WORDS; i++)
-        node_reassign(random->state[i], last[i]);
+        node_reassign(random->state[i], node_placed(last[i], 0, 0, state[i]));
     return first_values(history[WORDS], shape);
 }
 

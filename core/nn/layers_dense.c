@@ -127,9 +127,9 @@ static graft_node *embedding(network *net, const call *layer, graft_node *x)
     graft_node *indices = graft_cast(inside, GRAFT_INT32);
     shape.sizes[shape.rank++] = call_whole(layer, EMBEDDING_WIDTH);
     graft_node *rows = graft_gather(table(net, count, shape.sizes[shape.rank - 1]), 0, indices);
-    return graft_reshape(graft_select(graft_equal(graft_cast(indices, GRAFT_FLOAT32), numbers),
-                                      rows, node_like(rows, (double)NAN)),
-                         shape);
+    graft_node *fault = graft_select(graft_equal(graft_cast(indices, GRAFT_FLOAT32), numbers),
+                                     node_like(numbers, 0), node_like(numbers, (double)NAN));
+    return graft_reshape(graft_add(rows, fault), shape);
 }
 
 /* The table keeps the length that it was made with, and shorter sequences use its start. */

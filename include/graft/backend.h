@@ -173,6 +173,9 @@ typedef enum graft_opcode {
      * exp(-2 pi i jk / n), of the terms `parts` of `input` along `axis`. n is from 2 to
      * GRAFT_LONGEST_FFT, and has no prime factor above 7. */
     GRAFT_COMMAND_FFT = 10,
+    /* Values, and int32 indices of their shape: each value is added to the result that its index,
+     * clamped, picks along `axis`. Optional: a plugin that refuses it gets gathers and sums. */
+    GRAFT_COMMAND_SCATTER = 11,
 } graft_opcode;
 
 typedef enum graft_reducer {
@@ -219,7 +222,8 @@ typedef enum graft_precision {
 
 /* A program behaves as if its commands ran in order. The first `binding_count` arrays are storage
  * given to `run`. The rest are virtual: dead between repeats, so the plugin places them where it
- * likes or fuses them away. Only a scan, or its repeated body, writes one more than once. */
+ * likes or fuses them away. Only a scan, or its repeated body, writes an element more than once;
+ * several commands may each write a part. */
 typedef struct graft_command_list {
     size_t size;
     int32_t command_count, array_count, binding_count;

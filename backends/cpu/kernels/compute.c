@@ -1,7 +1,6 @@
 /* Arithmetic on tiles. Each loop over lanes becomes a few vector instructions. */
+#include "cpu/kernels/functions.h"
 #include "cpu/kernels/kernels.h"
-
-#include "base/scalar.h"
 
 #include <math.h>
 
@@ -21,7 +20,7 @@ INLINE void open_inputs(const value *values, const int *inputs, const int count,
     *rows = flat ? 1 : *rows;
 }
 
-#define WORDS(name, count, formula)                                                                \
+#define TILE_LOOP(name, count, statement)                                                          \
     static void name(const value *values, const int *inputs, const value *result, int64_t rows,    \
                      int64_t vectors)                                                              \
     {                                                                                              \
@@ -34,16 +33,19 @@ INLINE void open_inputs(const value *values, const int *inputs, const int count,
             uint32_t *out = line;                                                                  \
             (void)b, (void)c, (void)d, (void)e;                                                    \
             do {                                                                                   \
-                EACH_LANE (i, LANES)                                                               \
-                    out[i] = (uint32_t)(formula);                                                  \
+                statement;                                                                         \
                 a += in[0].column_step, b += in[1].column_step, c += in[2].column_step;            \
                 d += in[3].column_step, e += in[4].column_step;                                    \
             } while ((out += LANES) < line + vectors * LANES);                                     \
             UNROLLED for (int k = 0; k < (count); k++) in[k].at += in[k].row_step;                 \
         }                                                                                          \
     }
+#define WORDS(name, count, formula)                                                                \
+    TILE_LOOP(name, count, EACH_LANE (i, LANES) out[i] = (uint32_t)(formula))
+#define VECTORS(name, count, formula) TILE_LOOP(name, count, *(floats *)out = (formula))
 #define FLOATS(name, inputs, formula) WORDS(name, inputs, float_bits(formula))
 #define FLOAT(input) bits_float((input)[i])
+#define V(input) (*(const floats *)(input))
 #define INT(input) ((int32_t)(input)[i])
 
 #define A FLOAT(a)
@@ -67,6 +69,11 @@ INLINE float smaller(float a, float b)
     return bits_float(picked((a < b) | (a != a), float_bits(a), float_bits(b)));
 }
 
+INLINE floats capped_exps(floats x, floats cap)
+{
+    return exps(choose((x < cap) | nan_lanes(x), x, cap));
+}
+
 enum { F = 1 << GRAFT_FLOAT32, I = 1 << GRAFT_INT32, U = 1 << GRAFT_UINT32, Y = 1 << GRAFT_UINT8 };
 enum { ANY = F | I | U | Y };
 enum { FIRST = 1, SECOND = 2, EITHER = 3, THIRD = 4, FOURTH = 8 };
@@ -84,14 +91,14 @@ enum { FIRST = 1, SECOND = 2, EITHER = 3, THIRD = 4, FOURTH = 8 };
     ROW(GRAFT_OP_LESS, F, ANY, WORDS, less, 2, FLOAT(a) < FLOAT(b))                                \
     ROW(GRAFT_OP_EQUAL, F, ANY, WORDS, equal, 2, FLOAT(a) == FLOAT(b))                             \
     ROW(GRAFT_OP_SQRT, F, F, FLOATS, root, 1, sqrtf(FLOAT(a)))                                     \
-    ROW(GRAFT_OP_EXP, F, F, FLOATS, exp, 1, exponential(FLOAT(a)))                                 \
+    ROW(GRAFT_OP_EXP, F, F, VECTORS, exp, 1, exps(V(a)))                                           \
     ROW(GRAFT_OP_EXPM1, F, F, FLOATS, expm1, 1, exponential_minus_one(FLOAT(a)))                   \
     ROW(GRAFT_OP_LOG, F, F, FLOATS, log, 1, logarithm(FLOAT(a)))                                   \
-    ROW(GRAFT_OP_TANH, F, F, FLOATS, tanh, 1, hyperbolic_tangent(FLOAT(a)))                        \
+    ROW(GRAFT_OP_TANH, F, F, VECTORS, tanh, 1, tanhs(V(a)))                                        \
     ROW(GRAFT_OP_LOG1P, F, F, FLOATS, log1p, 1, logarithm_of_one_plus(FLOAT(a)))                   \
-    ROW(GRAFT_OP_ERF, F, F, FLOATS, erf, 1, error_function(FLOAT(a)))                              \
-    ROW(GRAFT_OP_SIN, F, F, FLOATS, sin, 1, sine(FLOAT(a)))                                        \
-    ROW(GRAFT_OP_COS, F, F, FLOATS, cos, 1, turned_sine(FLOAT(a), 1))                              \
+    ROW(GRAFT_OP_ERF, F, F, VECTORS, erf, 1, erfs(V(a)))                                           \
+    ROW(GRAFT_OP_SIN, F, F, VECTORS, sin, 1, sines(V(a)))                                          \
+    ROW(GRAFT_OP_COS, F, F, VECTORS, cos, 1, turned_sines(V(a), (words){0} + 1))                   \
     ROW(GRAFT_OP_ATAN, F, F, FLOATS, atan, 1, arc_tangent(FLOAT(a)))                               \
     ROW(GRAFT_OP_FLOOR, F, F, FLOATS, floor, 1, floorf(FLOAT(a)))                                  \
     ROW(GRAFT_OP_ADD, ANY, ANY, WORDS, add_words, 2, a[i] + b[i])                                  \
@@ -144,6 +151,17 @@ enum { FIRST = 1, SECOND = 2, EITHER = 3, THIRD = 4, FOURTH = 8 };
     ROW(greatest, FIRST, multiply_add, FLOATS, floored_line, 4, larger(A * B + C, D))              \
     ROW(greatest, FIRST, scaled_gap_add, FLOATS, floored_gap, 5, larger((A - B) * C + D, E))       \
     ROW(least, FIRST, floored_sum, FLOATS, clamped_sum, 4, smaller(larger(A + B, C), D))           \
+    ROW(multiply, EITHER, greatest, FLOATS, floored_product, 3, larger(A, B) * C)                  \
+    ROW(least, FIRST, greatest, FLOATS, clamp, 3, smaller(larger(A, B), C))                        \
+    ROW(least, FIRST, multiply, FLOATS, capped_product, 3, smaller(A * B, C))                      \
+    ROW(exp, FIRST, subtract, VECTORS, exp_of_gap, 2, exps(V(a) - V(b)))                           \
+    ROW(exp, FIRST, multiply, VECTORS, exp_of_product, 2, exps(V(a) * V(b)))                       \
+    ROW(divide, FIRST, exp_of_gap, VECTORS, share, 3, exps(V(a) - V(b)) / V(c))                    \
+    ROW(exp, FIRST, capped_product, VECTORS, growth, 3, capped_exps(V(a) * V(b), V(c)))            \
+    ROW(add, EITHER, growth, VECTORS, grown, 4, capped_exps(V(a) * V(b), V(c)) + V(d))             \
+    ROW(divide, SECOND, grown, VECTORS, logistic, 5, V(e) / (capped_exps(V(a) * V(b), V(c)) + V(d)))\
+    ROW(erf, FIRST, multiply, VECTORS, erf_of_product, 2, erfs(V(a) * V(b)))                       \
+    ROW(multiply_add, EITHER, erf_of_product, VECTORS, normal, 4, erfs(V(a) * V(b)) * V(c) + V(d)) \
     ROW(select, FIRST, less, WORDS, select_less, 4, picked(A < B, c[i], d[i]))                     \
     ROW(select, FIRST, equal_words, WORDS, select_equal, 4, picked(a[i] == b[i], c[i], d[i]))      \
     ROW(select, FIRST, both, WORDS, select_bit, 4, picked((a[i] & b[i]) != 0, c[i], d[i]))         \

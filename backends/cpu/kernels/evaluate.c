@@ -36,6 +36,27 @@ INLINE uint32_t word_at(const window *view, int64_t number)
                        : ((const uint32_t *)view->array)[number];
 }
 
+/* Up to this stride, whole vectors are moved and their lanes sorted out in registers. */
+INLINE bool is_near(int64_t stride)
+{
+    return LANES > 4 && stride > 1 && stride <= LANES * 3 / 4;
+}
+
+INLINE void load_spaced(const uint32_t *from, const int32_t stride, int64_t count, uint32_t *out)
+{
+    const ints places = LANE_NUMBERS * stride;
+    for (int64_t left = (count - 1) * stride + 1; left > 0; out += LANES) {
+        words lanes = permuted(*(const words *)from, places);
+        for (int32_t start = LANES; start < min64(left, (int64_t)stride * LANES); start += LANES)
+            lanes = (words)choose(places >= start,
+                                  (floats)permuted(*(const words *)(from + start), places),
+                                  (floats)lanes);
+        *(words *)out = lanes;
+        from += (int64_t)stride * LANES;
+        left -= (int64_t)stride * LANES;
+    }
+}
+
 INLINE void load_row(const window *view, int64_t first, uint32_t *out)
 {
     const int64_t columns = view->columns;
@@ -55,6 +76,10 @@ INLINE void load_row(const window *view, int64_t first, uint32_t *out)
     } else if (stride == 1) {
         for (int64_t i = 0; i < columns; i += LANES)
             *(words *)(out + i) = *(const words *)((const uint32_t *)view->array + first + i);
+    } else if (stride == 2 && is_near(stride)) {
+        load_spaced((const uint32_t *)view->array + first, 2, columns, out);
+    } else if (is_near(stride)) {
+        load_spaced((const uint32_t *)view->array + first, (int32_t)stride, columns, out);
     } else {
         const uint32_t *from = (const uint32_t *)view->array + first;
         _Pragma("GCC unroll 4") for (int64_t i = 0; i < columns; i++) out[i] = from[i * stride];
@@ -119,7 +144,7 @@ static void gather_rows(window view, const nest_access *access, const value *ind
     }
 }
 
-/* Indices that count up by one, as in a padding, move a vector at a time. */
+/* Indices that lie close after the first, as in a resizing, move a vector at a time. */
 static void gather_elements(window view, const nest_access *access, const value *indices,
                             const value *out)
 {
@@ -129,10 +154,12 @@ static void gather_elements(window view, const nest_access *access, const value 
         const int64_t first = view.first + row * view.row_stride;
         uint32_t *to = out->at + row * out->row_step;
         for (int64_t i = 0; i < view.columns; i += LANES) {
+            const words places = *(const words *)(index + i) - index[i];
             if (dense && index[i] + (int64_t)LANES <= min64(access->choices, INT32_MAX) &&
-                !lane_bits(*(const words *)(index + i) != index[i] + (words)LANE_NUMBERS)) {
+                !lane_bits(places >= LANES)) {
                 *(words *)(to + i) =
-                    *(const words *)((const uint32_t *)view.array + first + index[i]);
+                    permuted(*(const words *)((const uint32_t *)view.array + first + index[i]),
+                             (ints)places);
                 continue;
             }
             for (int64_t j = i; j < min64(i + LANES, view.columns); j++)
@@ -166,6 +193,30 @@ static void store_across(window view, const value *from)
     }
 }
 
+#ifdef __AVX512F__
+static void store_spaced(const window *view, const value *from)
+{
+    const int32_t stride = (int32_t)view->column_stride;
+    const int64_t length = (view->columns - 1) * stride + 1;
+    __mmask16 masks[LANES];
+    ints places[LANES];
+    for (int32_t part = 0; part < stride; part++) {
+        const ints spots = LANE_NUMBERS + part * LANES;
+        places[part] = spots * (65536 / stride + 1) >> 16;
+        masks[part] = (__mmask16)lane_bits(places[part] * stride == spots);
+    }
+    for (int64_t row = 0; row < view->rows; row++) {
+        const uint32_t *values = from->at + row * from->row_step;
+        uint32_t *to = (uint32_t *)view->array + view->first + row * view->row_stride;
+        for (int64_t done = 0; done < length; values += from->column_step)
+            for (int32_t part = 0; part < stride && done < length; part++, done += LANES)
+                _mm512_mask_storeu_epi32(
+                    to + done, masks[part] & (__mmask16)((1u << min64(length - done, LANES)) - 1),
+                    (__m512i)permuted(*(const words *)values, places[part]));
+    }
+}
+#endif
+
 static void store_scattered(window view, const value *from)
 {
     const int64_t stride = view.column_stride;
@@ -191,6 +242,12 @@ INLINE void store(const window *view, const value *from, bool past_cache)
         store_across(*view, from);
         return;
     }
+#ifdef __AVX512F__
+    if (!view->bytes && is_near(view->column_stride) && view->columns >= LANES / 2) {
+        store_spaced(view, from);
+        return;
+    }
+#endif
     if (view->bytes || (view->column_stride != 1 && view->columns > 1)) {
         store_scattered(*view, from);
         return;

@@ -15,13 +15,14 @@
 #define multiply_strip FOR_ISA(multiply_strip)
 #define finish_rows FOR_ISA(finish_rows)
 #define fold_unit FOR_ISA(fold_unit)
+#define scatter_unit FOR_ISA(scatter_unit)
 #define multiply_unit FOR_ISA(multiply_unit)
 #define transform_unit FOR_ISA(transform_unit)
 #define winograd_filters_unit FOR_ISA(winograd_filters_unit)
 #define winograd_unit FOR_ISA(winograd_unit)
 #define winograd_gradient_unit FOR_ISA(winograd_gradient_unit)
 
-unit_kernel fold_unit, multiply_unit, transform_unit;
+unit_kernel fold_unit, multiply_unit, transform_unit, scatter_unit;
 unit_kernel winograd_filters_unit, winograd_unit, winograd_gradient_unit;
 
 /* Addresses */

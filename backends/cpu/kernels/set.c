@@ -13,6 +13,7 @@ const kernel_set FOR_ISA(kernels) = {
         [JOB_FOLD] = fold_unit,
         [JOB_PRODUCT] = multiply_unit,
         [JOB_TRANSFORM] = transform_unit,
+        [JOB_SCATTER] = scatter_unit,
         [JOB_WINOGRAD_FILTERS] = winograd_filters_unit,
         [JOB_WINOGRAD] = winograd_unit,
         [JOB_WINOGRAD_GRADIENT] = winograd_gradient_unit,

@@ -114,6 +114,19 @@ INLINE floats magnitudes(floats values)
     return (floats)((ints)values & INT32_MAX);
 }
 
+/* Lane i of the result is lane places[i] mod LANES. */
+INLINE words permuted(words values, ints places)
+{
+#if defined(__AVX512F__)
+    return (words)_mm512_permutexvar_epi32((__m512i)places, (__m512i)values);
+#elif defined(__AVX2__)
+    return (words)_mm256_permutevar8x32_epi32((__m256i)values, (__m256i)places);
+#else
+    places &= LANES - 1;
+    return (words){values[places[0]], values[places[1]], values[places[2]], values[places[3]]};
+#endif
+}
+
 /* Writes only the first `count` words, which is fewer than LANES. */
 INLINE void store_some(void *to, floats values, int64_t count)
 {
