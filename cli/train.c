@@ -158,8 +158,9 @@ static int print_result(const invocation *given, const graft_device *device, gra
            params->ranks->count > 1 ? team : graft_device_id(device), result->seconds,
            result->loss);
     if (params->ranks->count > 1)
-        printf("rank 0 spent %.2f s waiting for the others, and %.2f s summing %.3g MB a step\n",
-               result->wait_seconds, result->sum_seconds, (double)result->gradient_bytes / 1e6);
+        printf("rank 0 spent %.2f s waiting for the others, and %.2f s summing %" PRId64
+               " bytes a step\n",
+               result->wait_seconds, result->sum_seconds, result->gradient_bytes);
     if (result->stop != GRAFT_STOP_EPOCHS || params->target_error > 0 || params->patience)
         printf("stopped after epoch %" PRId64 ": %s%s\n", result->epochs,
                stops[result->stop].sentence,

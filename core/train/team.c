@@ -76,7 +76,7 @@ static void spread_failure(team *group, bool done, bool everyone, graft_error *e
 
 static bool meet(team *group, bool done, tidings *news, graft_error *error)
 {
-    float numbers[] = {done ? 0.0f : 1.0f, news->stops, news->loss};
+    float numbers[] = {done ? 0.0f : 1.0f, news->wishes, news->loss};
     if (!group->ranks)
         return done;
     if (group->ended || !team_sum(group, numbers, numbers, LENGTH(numbers), error))

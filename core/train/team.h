@@ -21,7 +21,8 @@ bool team_form(team *group, const graft_ranks *ranks, graft_error *error);
 
 /* What a rank brings to a meeting, and leaves with the totals of. */
 typedef struct tidings {
-    float stops, loss;
+    float wishes; /* for what the meeting is to decide: a report, or a stop */
+    float loss;
 } tidings;
 
 /* Fails if any rank has. `news` may be NULL. Here `error` may not. */

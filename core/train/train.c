@@ -21,7 +21,6 @@ typedef struct loop {
     double history_saved;
     int64_t burst;
     double next_report; /* with several ranks */
-    bool stops;         /* this rank was asked to */
     graft_error *error;
 } loop;
 
@@ -70,7 +69,8 @@ static int64_t steps_done(const trainer *run)
     return run->now.past.epochs * trainer_epoch_steps(run) + run->now.steps;
 }
 
-static void report(loop *state, double loss)
+/* Cancels if any rank is asked to. A run that is over has nothing to cancel. */
+static bool report(loop *state, double loss)
 {
     const trainer *run = &state->run;
     const standing *now = &run->now;
@@ -89,16 +89,9 @@ static void report(loop *state, double loss)
             now->steps ? UNMEASURED : history_at(&now->past, now->past.epochs)->validation,
         .last = is_finished(run, &(graft_stop){0}),
         .streamed = run->source.chunk};
-    if (params->progress && !params->progress(params->progress_user, &progress))
-        state->stops = true;
-}
-
-/* Cancels if any rank was asked to. */
-static bool go_on(loop *state)
-{
-    tidings news = {.stops = state->stops};
-    return team_meet(&state->run.group, &news, state->error) &&
-           (!(news.stops > 0) || cancel(state));
+    tidings stops = {params->progress && !params->progress(params->progress_user, &progress)};
+    return progress.last || (team_meet(&state->run.group, &stops, state->error) &&
+                             (!(stops.wishes > 0) || cancel(state)));
 }
 
 static bool check_loss(const loop *state, double loss, const char *which)
@@ -133,39 +126,38 @@ static bool run_steps(loop *state, const stepper *steps, int64_t end, int64_t fi
         const double so_far = now->epoch_loss + sum;
         now->epoch_loss = empty ? so_far : now->epoch_loss;
         now->seconds = clock_seconds() - state->start;
-        if (now->steps == trainer_epoch_steps(run))
-            break;
-        report(state, so_far / (double)(now->steps * steps->batch));
-        if (!go_on(state))
+        if (now->steps < trainer_epoch_steps(run) &&
+            !report(state, so_far / (double)(now->steps * steps->batch)))
             return false;
     }
     return true;
 }
 
-/* The same on several ranks, which meet at every step. A wish to stop goes round at the next. */
+/* The same on several ranks, which meet at every step. They report when any one's clock says so. */
 static bool run_shared_steps(loop *state, const stepper *steps, int64_t end, int64_t final)
 {
     trainer *run = &state->run;
     standing *now = &run->now;
     while (now->steps < end) {
-        tidings news = {.stops = state->stops};
+        tidings news;
         now->steps++;
         if (!parallel_begin(run, steps, &news.loss, state->error) ||
-            !check_loss(state, (double)news.loss, "loss") ||
-            !parallel_finish(run, &news, state->error) ||
+            !check_loss(state, (double)news.loss, "loss"))
+            return false;
+        news.wishes = now->steps < trainer_epoch_steps(run) &&
+                      (steps->batch > 1 || now->steps % MOST_JOINED_STEPS == 0) &&
+                      clock_seconds() >= state->next_report;
+        if (!parallel_finish(run, &news, state->error) ||
             !check_loss(state, (double)news.loss, "loss") ||
             (steps_done(run) % STEPS_AN_ALIGNMENT == 0 && !parallel_align(run, state->error)))
             return false;
         now->epoch_loss += (double)news.loss;
+        if (!(news.wishes > 0))
+            continue;
         now->seconds = clock_seconds() - state->start;
-        if (now->steps == trainer_epoch_steps(run))
-            break;
-        if (news.stops > 0 && (steps->batch > 1 || now->steps % MOST_JOINED_STEPS == 0))
-            return go_on(state);
-        if (now->seconds >= state->next_report && !state->stops) {
-            state->next_report = now->seconds + BURST_SECONDS;
-            report(state, now->epoch_loss / (double)(now->steps * steps->batch));
-        }
+        state->next_report = clock_seconds() + BURST_SECONDS;
+        if (!report(state, now->epoch_loss / (double)(now->steps * steps->batch)))
+            return false;
     }
     return true;
 }
@@ -225,14 +217,10 @@ static bool end_epoch(loop *state)
     record.seconds = now->seconds = clock_seconds() - state->start;
     now->steps = 0;
     now->epoch_loss = 0;
-    if (!history_add(&now->past, record, state->error) ||
-        (run->best && now->past.best == now->past.epochs &&
-         !trainer_download(run, run->best, state->error)) ||
-        !save_progress(state))
-        return false;
-    report(state, record.loss);
-    /* A run that is over has nothing to cancel. */
-    return is_finished(run, &(graft_stop){0}) || go_on(state);
+    return history_add(&now->past, record, state->error) &&
+           (!run->best || now->past.best < now->past.epochs ||
+            trainer_download(run, run->best, state->error)) &&
+           save_progress(state) && report(state, record.loss);
 }
 
 /* A checkpoint of one process holds part of its epoch's loss in the stepper. */

@@ -99,6 +99,25 @@ static void more_epochs_go_on_from_a_checkpoint(void **state)
     }
 }
 
+static void a_run_that_goes_wrong_replaces_no_good_file(void **state)
+{
+    shell_done("cp state good-state; cp two good-model");
+    finished run = shell("graft train " TOY_JOB " --resume state --checkpoint state --output two "
+                         "--epochs 9 --lr 1e30");
+    assert_int_equal(run.status, 1);
+    assert_contains(run.err, "in epoch 3");
+    shell_done("cmp state good-state && cmp two good-model");
+    shell_done("mkdir folder");
+    static const char *const outputs[] = {"--output absent/model", "--output folder",
+                                          "--output x.npy/model", "--history absent/h.csv",
+                                          "--plot absent/p.svg"};
+    for (size_t i = 0; i < LENGTH(outputs); i++) {
+        run = shell("graft train " TOY_JOB " %s", outputs[i]);
+        assert_contains(run.err, strchr(outputs[i], ' ') + 1);
+        assert_true(run.status == 1 && !strstr(run.err, "batches of"));
+    }
+}
+
 /* The signal is sent once the run has said that it is under way. */
 static finished interrupt(const char *arguments)
 {
@@ -187,6 +206,7 @@ static void the_clip_the_schedule_and_freezing_reach_the_step(void **state)
 
 RUN_TESTS(TEST(a_run_resumed_from_anywhere_ends_on_the_same_bits),
           TEST(more_epochs_go_on_from_a_checkpoint),
+          TEST(a_run_that_goes_wrong_replaces_no_good_file),
           TEST(ctrl_c_saves_and_replaces_no_finished_model),
           TEST(patience_stops_and_the_best_epoch_is_kept),
           TEST(the_clip_the_schedule_and_freezing_reach_the_step))

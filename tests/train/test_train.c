@@ -221,7 +221,31 @@ static void misfits_are_found_before_the_first_step(void **state)
     graft_device_free(device);
 }
 
-RUN_TESTS(TEST(predictions_do_not_depend_on_the_batch),
+static void a_label_outside_the_classes_names_its_row(void **state)
+{
+    graft_device *device = open_device("cpu", NULL);
+    graft_data *good = toy_data(9);
+    graft_data *bad = toy_data(9);
+    graft_model *model = train_model(device, TOY_LAYERS, good, (graft_train_params){0});
+    static const int32_t labels[] = {3, -1, INT32_MIN, INT32_MAX};
+    for (size_t i = 0; i < LENGTH(labels); i++) {
+        ((int32_t *)graft_data_targets(bad)->values)[8] = labels[i];
+        const char *message = FORMAT("row 8 (counting from 0) has the label %d", labels[i]);
+        assert_refused(graft_train(device, model, bad, NULL, &last_error), message);
+        assert_refused(
+            graft_train(device, model, good, &(graft_train_params){.test = bad}, &last_error),
+            message);
+        assert_refused(
+            graft_evaluate(device, model, bad, &(graft_evaluation){0}, NULL, &last_error), message);
+    }
+    graft_model_free(model);
+    graft_data_free(bad);
+    graft_data_free(good);
+    graft_device_free(device);
+}
+
+RUN_TESTS(TEST(a_label_outside_the_classes_names_its_row),
+          TEST(predictions_do_not_depend_on_the_batch),
           TEST(the_seed_decides_the_bits_and_the_threads_do_not),
           TEST(dropout_masks_differ_by_row_and_by_step), TEST(an_epoch_sees_each_sample_once),
           TEST(a_final_softmax_is_not_applied_twice), TEST(failures_leave_the_model_as_it_was),
