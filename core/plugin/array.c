@@ -21,6 +21,7 @@ static uint64_t first_byte(const graft_array *array)
 static bool upload(graft_array *array, const void *values, graft_error *error)
 {
     graft_device *device = array->device;
+    array->changes++;
     return DEVICE_CALL(device, error, write, array->storage, first_byte(array), values,
                        array->bytes, &device->latest) &&
            graft_device_wait(device, error);

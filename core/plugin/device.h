@@ -28,6 +28,7 @@ struct graft_array {
     graft_view view;
     graft_layout layout;
     uint64_t bytes, storage_bytes;
+    uint64_t changes;               /* how often Graft has written it */
     graft_backend_storage *storage; /* NULL when it is empty */
     graft_foreign foreign;
 };
