@@ -6,3 +6,4 @@ foreach name : ['programs', 'training']
 endforeach
 test('faults_disk', executable('test_faults_disk', 'test_disk.c', dependencies: support),
   suite: 'all', kwargs: settings)
+executable('soak', 'soak.c', dependencies: support, link_with: failing)
