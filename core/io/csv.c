@@ -187,8 +187,23 @@ static bool unquote(csv_cell *cell)
     return !memchr(cell->chars, '"', cell->length);
 }
 
-/* libcsv goes byte by byte, which is most of the time for a large file. So a line whose cells are
- * simply what lies between the separators is cut up here. False leaves it to libcsv. */
+/* For a cell that opens with a quote: copies what is inside, and gives the place after the quote
+ * that closes it. NULL unless the cell ends there. */
+static const char *copy_quoted(const char *at, const char *line_end, char separator, char *to,
+                               csv_cell *cell)
+{
+    size_t length = 0;
+    for (at++; at < line_end; to[length++] = *at++) {
+        if (*at == '"' && (++at == line_end || *at != '"')) {
+            *cell = trimmed(to, length);
+            return at == line_end || *at == separator ? at : NULL;
+        }
+    }
+    return NULL;
+}
+
+/* libcsv goes byte by byte, which is most of the time for a large file. So a line that is a whole,
+ * well-formed record is cut up here. False leaves it to libcsv. */
 static bool split_plain_line(csv_draft *draft, char separator, const char *line, size_t length,
                              csv_record *record)
 {
@@ -202,14 +217,20 @@ static bool split_plain_line(csv_draft *draft, char separator, const char *line,
     int count = 0;
     memcpy(chars, line, length);
     for (const char *at = line, *end; at <= line + length; at = end + 1) {
-        end = memchr(at, separator, (size_t)(line + length - at));
-        end = end ? end : line + length;
-        csv_cell cell = trimmed(at, (size_t)(end - at));
-        if (quoted && !unquote(&cell))
+        char *copy = chars + (at - line);
+        csv_cell cell;
+        if (quoted && *at == '"') {
+            end = copy_quoted(at, line + length, separator, copy, &cell);
+        } else {
+            end = memchr(at, separator, (size_t)(line + length - at));
+            end = end ? end : line + length;
+            cell = trimmed(copy, (size_t)(end - at));
+            end = quoted && !unquote(&cell) ? NULL : end;
+        }
+        if (!end)
             return false;
-        char *copy = chars + (cell.chars - line);
-        copy[cell.length] = '\0';
-        cells[count++] = (csv_cell){copy, cell.length};
+        chars[cell.chars - chars + (ptrdiff_t)cell.length] = '\0';
+        cells[count++] = cell;
     }
     *record = record_of(cells, count);
     return true;

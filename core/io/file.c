@@ -3,9 +3,12 @@
 #include "base/words.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum { READ_CHUNK = 1 << 30 };
 
@@ -24,13 +27,27 @@ bool reader_open(reader *in, const char *path, graft_error *error)
         return fail_system(path, "open", errno, error);
     if (S_ISDIR(status.st_mode))
         return fail_system(path, "open", EISDIR, error);
-    in->file = gzopen(path, "rbe");
-    if (!in->file)
+    in->descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (in->descriptor < 0)
         return fail_system(path, "open", errno, error);
-    gzbuffer(in->file, 1 << 17);
-    if (S_ISREG(status.st_mode))
-        in->most_bytes = (uint64_t)status.st_size * (gzdirect(in->file) ? 1 : MOST_DEFLATE_RATIO);
+    in->file = gzdopen(in->descriptor, "rb");
+    if (!in->file) {
+        close(in->descriptor);
+        return FAIL_MEMORY(error);
+    }
+    gzbuffer(in->file, 1 << 16);
+    /* Of the file that was opened: another may have replaced it since. */
+    if (!fstat(in->descriptor, &status) && S_ISREG(status.st_mode)) {
+        in->plain = gzdirect(in->file);
+        in->most_bytes = (uint64_t)status.st_size * (in->plain ? 1 : MOST_DEFLATE_RATIO);
+    }
     return true;
+}
+
+reader reader_part(const reader *whole, uint64_t start, uint64_t bytes)
+{
+    return (reader){whole->path, .descriptor = whole->descriptor, .plain = true, .start = start,
+                    .most_bytes = bytes};
 }
 
 void reader_close(reader *in)
@@ -48,9 +65,27 @@ static int status_of(reader *in)
     return code;
 }
 
+static int read_part(reader *in, char *data, unsigned bytes)
+{
+    const uint64_t left = in->most_bytes - in->position;
+    ssize_t done = 0;
+    for (ssize_t taken = 1; taken && done < bytes && (uint64_t)done < left;
+         done += max64(taken, 0)) {
+        taken = pread(in->descriptor, data + done, (size_t)(min64(bytes, (int64_t)left) - done),
+                      (off_t)(in->start + in->position) + done);
+        if (taken < 0 && errno != EINTR)
+            return -1;
+    }
+    return (int)done;
+}
+
 static int read_raw(reader *in, void *data, unsigned bytes)
 {
-    return in->file ? gzread(in->file, data, bytes) : in->read_member(in->archive, data, bytes);
+    const int taken = in->file          ? gzread(in->file, data, bytes)
+                      : in->read_member ? in->read_member(in->archive, data, bytes)
+                                        : read_part(in, data, bytes);
+    in->position += (uint64_t)max64(taken, 0);
+    return taken;
 }
 
 static bool fail_short(reader *in, uint64_t bytes, const char *what, graft_error *error)
@@ -72,30 +107,52 @@ static bool fail_short(reader *in, uint64_t bytes, const char *what, graft_error
 
 bool reader_take(reader *in, void *data, uint64_t bytes, const char *what, graft_error *error)
 {
+    const uint64_t start = in->position;
     for (uint64_t done = 0; done < bytes;) {
         unsigned wanted = bytes - done < READ_CHUNK ? (unsigned)(bytes - done) : READ_CHUNK;
-        if (read_raw(in, (char *)data + done, wanted) != (int)wanted)
+        if (read_raw(in, (char *)data + done, wanted) != (int)wanted) {
+            in->position = start;
             return fail_short(in, bytes, what, error);
+        }
         done += wanted;
     }
-    in->position += bytes;
     return true;
+}
+
+bool reader_may_hold(reader *in, uint64_t bytes, const char *what, graft_error *error)
+{
+    return (bytes < SIZE_MAX && bytes <= in->most_bytes - in->position) ||
+           fail_short(in, bytes, what, error);
+}
+
+/* Faulting in small pages takes longer than reading into them. */
+void *allocate_unfilled(size_t bytes, graft_error *error)
+{
+    enum { HUGE_PAGE = 2 << 20 };
+    if (bytes < 2 * HUGE_PAGE)
+        return allocate(bytes, 1, error);
+    char *memory = malloc(bytes);
+    const size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
+    if (memory)
+        madvise(memory + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    else
+        (void)FAIL_MEMORY(error);
+    return memory;
 }
 
 void *reader_take_new(reader *in, uint64_t bytes, const char *what, graft_error *error)
 {
-    if (bytes >= SIZE_MAX || bytes > in->most_bytes - in->position) {
-        fail_short(in, bytes, what, error);
+    if (!reader_may_hold(in, bytes, what, error))
         return NULL;
-    }
-    void *data = allocate((size_t)bytes + 1, 1, error);
-    if (!data)
+    char *data = allocate_unfilled((size_t)bytes + 1, error);
+    if (!data) {
         error_prefix(error, "%s", in->path);
-    if (data && !reader_take(in, data, bytes, what, error)) {
-        free(data);
-        return NULL;
+    } else if (reader_take(in, data, bytes, what, error)) {
+        data[bytes] = '\0';
+        return data;
     }
-    return data;
+    free(data);
+    return NULL;
 }
 
 int64_t reader_take_some(reader *in, void *data, size_t bytes, graft_error *error)
@@ -105,7 +162,6 @@ int64_t reader_take_some(reader *in, void *data, size_t bytes, graft_error *erro
         fail_short(in, bytes, "the gzip data", error);
         return -1;
     }
-    in->position += (uint64_t)taken;
     return taken;
 }
 
@@ -137,6 +193,10 @@ void *buffer_extend(buffer *out, size_t bytes, graft_error *error)
 void *reader_take_rest(reader *in, size_t most, size_t *bytes, graft_error *error)
 {
     enum { STEP = 1 << 16 };
+    if (in->plain && in->most_bytes > STEP && in->most_bytes - in->position <= most) {
+        *bytes = (size_t)(in->most_bytes - in->position);
+        return reader_take_new(in, *bytes, "its content", error);
+    }
     buffer content = {0};
     int64_t taken = STEP;
     while (taken == STEP && content.bytes <= most) {
@@ -161,7 +221,7 @@ bool reader_finish(reader *in, graft_error *error)
     if (read_raw(in, &(char){0}, 1) > 0)
         return FAIL(error, GRAFT_INVALID,
                     "%s: the file goes on after the %" PRIu64 " bytes that its header describes",
-                    in->path, in->position);
+                    in->path, in->position - 1);
     return status_of(in) == Z_OK || fail_short(in, 8, "the gzip checksum", error);
 }
 

@@ -15,16 +15,22 @@ typedef struct reader {
     /* In place of `file`, for a member of an archive: gives the count read, or under 0. */
     int (*read_member)(void *archive, void *data, unsigned bytes);
     void *archive;
+    int descriptor;
+    bool plain;          /* a regular file that is not compressed, so `most_bytes` is its size */
+    uint64_t start;      /* of a part, in its file */
     uint64_t most_bytes; /* no more than this can come out of it */
     uint64_t position;
 } reader;
 
 bool reader_open(reader *in, const char *path, graft_error *error);
 void reader_close(reader *in);
+/* Reads only these bytes of a plain file. It needs no closing, and leaves `whole` where it is. */
+reader reader_part(const reader *whole, uint64_t start, uint64_t bytes);
 /* `what` names the part that a truncated file lacks. */
 bool reader_take(reader *in, void *data, uint64_t bytes, const char *what, graft_error *error);
-/* The same into new memory, for free(), followed by a zero byte. The file's size is checked
- * against the claim first. */
+/* Checks a header's claim against the file's size. */
+bool reader_may_hold(reader *in, uint64_t bytes, const char *what, graft_error *error);
+/* Checks, and takes into new memory, for free(), followed by a zero byte. */
 void *reader_take_new(reader *in, uint64_t bytes, const char *what, graft_error *error);
 /* Up to `bytes`, fewer only at the end of the file. Gives -1 on failure. */
 int64_t reader_take_some(reader *in, void *data, size_t bytes, graft_error *error);
@@ -35,6 +41,9 @@ bool reader_peek(reader *in, uint8_t magic[MAGIC_BYTES], graft_error *error);
 void *reader_take_rest(reader *in, size_t most, size_t *bytes, graft_error *error);
 /* Checks that nothing is left, and the gzip checksum. */
 bool reader_finish(reader *in, graft_error *error);
+
+/* For free(), and for a caller that fills it all at once. */
+void *allocate_unfilled(size_t bytes, graft_error *error);
 
 typedef struct span {
     const void *data;

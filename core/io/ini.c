@@ -15,6 +15,8 @@ typedef struct parser {
     char *rest, *line;
     const char *head; /* inih's copy of the line */
     int line_number, entry_count;
+    char *value, *value_end; /* the last entry's, in the text */
+    int depth;               /* of its parentheses */
     bool fresh_section;
     ini_entry *first, *last;
     bool failed;
@@ -56,28 +58,31 @@ static char *trim(char *value)
     return value + quoted;
 }
 
-/* Inside parentheses, "pad=1" is an argument; outside, it is a key that was indented by mistake. */
-static bool looks_like_key(const char *earlier, const char *more)
+static void note_parentheses(parser *in, const char *value)
 {
-    int depth = 0;
-    for (; *earlier; earlier++)
-        depth += (*earlier == '(') - (*earlier == ')');
-    return depth <= 0 && more[strcspn(more, "=(")] == '=';
+    for (; *value; value++)
+        in->depth += (*value == '(') - (*value == ')');
 }
 
 static bool continue_entry(parser *in, const char *more)
 {
     ini_entry *entry = in->last;
-    if (looks_like_key(entry->value, more))
+    /* Inside parentheses, "pad=1" is an argument; outside, it is a key indented by mistake. */
+    if (in->depth <= 0 && more[strcspn(more, "=(")] == '=')
         return FAIL(
             in->error, GRAFT_INVALID,
             "an indented line continues the value of \"%s\"; remove the indent to set a key",
             entry->key);
-    entry->value = arena_format(in->memory, "%s%s%s", entry->value, *entry->value ? " " : "", more);
-    return entry->value || FAIL_MEMORY(in->error);
+    note_parentheses(in, more);
+    /* The value grows in the file's own text, over what has been read. */
+    if (in->value_end > in->value)
+        *in->value_end++ = ' ';
+    const size_t length = strlen(more);
+    in->value_end = (char *)memmove(in->value_end, more, length + 1) + length;
+    return true;
 }
 
-static bool add_entry(parser *in, const char *section, const char *key, const char *value)
+static bool add_entry(parser *in, const char *section, const char *key, char *value)
 {
     for (const ini_entry *other = in->first; other; other = other->next)
         if (!strcmp(other->section, section) && !strcmp(other->key, key))
@@ -88,19 +93,21 @@ static bool add_entry(parser *in, const char *section, const char *key, const ch
         return FAIL_MEMORY(in->error);
     entry->section = arena_format(in->memory, "%s", section);
     entry->key = arena_format(in->memory, "%s", key);
-    entry->value = arena_format(in->memory, "%s", value);
+    entry->value = in->value = value;
+    in->value_end = value + strlen(value);
+    in->depth = 0;
+    note_parentheses(in, value);
     entry->origin = arena_format(in->memory, "%s:%d", in->path, in->line_number);
     *(in->last ? &in->last->next : &in->first) = entry;
     in->last = entry;
     in->fresh_section = false;
-    return (entry->section && entry->key && entry->value && entry->origin) ||
-           FAIL_MEMORY(in->error);
+    return (entry->section && entry->key && entry->origin) || FAIL_MEMORY(in->error);
 }
 
 static int take_entry(void *user, const char *section, const char *key, const char *head_value)
 {
     parser *in = user;
-    const char *value = trim(in->line + (head_value - in->head));
+    char *value = trim(in->line + (head_value - in->head));
     if (++in->entry_count > MOST_ENTRIES)
         in->failed =
             !FAIL(in->error, GRAFT_INVALID, "more than %d lines of settings", MOST_ENTRIES);
@@ -147,9 +154,11 @@ bool ini_read(arena *memory, const char *path, ini_entry **entries, graft_error 
     if (!content)
         return false;
     normalise(content);
-    parser in = {.memory = memory, .path = path, .rest = content, .error = error};
-    int bad_line = ini_parse_stream(next_line, &in, take_entry, &in);
+    parser in = {memory, path, arena_copy(memory, content, strlen(content) + 1), .error = error};
     free(content);
+    if (!in.rest)
+        return FAIL_MEMORY(error);
+    int bad_line = ini_parse_stream(next_line, &in, take_entry, &in);
     *entries = in.first;
     if (bad_line)
         return FAIL(error, GRAFT_INVALID, "%s:%d: expected \"key = value\" or \"[section]\"", path,

@@ -13,6 +13,8 @@ enum { MOST_ARRAYS = 1 << 16, LONGEST_NAME = 1024, WRITE_CHUNK = 1 << 30 };
 struct npz_place {
     unz64_file_pos position;
     uint64_t bytes;
+    uLong checksum;
+    bool stored;
 };
 
 bool npz_recognise(const uint8_t *magic)
@@ -26,7 +28,8 @@ static bool list_member(npz *file, graft_error *error)
     unz_file_info64 info;
     struct npz_place *place = &file->places[file->count];
     if (unzGetCurrentFileInfo64(file->zip, &info, name, sizeof name - 1, NULL, 0, NULL, 0) ||
-        unzGetFilePos64(file->zip, &place->position) || info.compressed_size > file->bytes ||
+        unzGetFilePos64(file->zip, &place->position) ||
+        info.compressed_size > file->whole.most_bytes ||
         info.uncompressed_size / MOST_DEFLATE_RATIO > info.compressed_size)
         return FAIL(error, GRAFT_INVALID, "%s: the zip archive is damaged", file->path);
     if (!path_ends_with(name, ".npy"))
@@ -35,6 +38,8 @@ static bool list_member(npz *file, graft_error *error)
                     "PyTorch state_dict as safetensors or .npz",
                     file->path, name);
     place->bytes = info.uncompressed_size;
+    place->checksum = info.crc;
+    place->stored = !info.compression_method && info.compressed_size == info.uncompressed_size;
     file->names[file->count] = arena_format(&file->memory, "%.*s", (int)strlen(name) - 4, name);
     return file->names[file->count++] || FAIL_MEMORY(error);
 }
@@ -44,7 +49,8 @@ bool npz_open(npz *file, const char *path, graft_error *error)
     struct stat status;
     *file = (npz){.path = path};
     if (!stat(path, &status) && S_ISREG(status.st_mode)) {
-        file->bytes = (uint64_t)status.st_size;
+        if (!reader_open(&file->whole, path, error))
+            return false;
         file->zip = unzOpen64(path);
     }
     unz_global_info64 all;
@@ -73,8 +79,23 @@ void npz_close(npz *file)
 {
     if (file->zip)
         unzClose(file->zip);
+    reader_close(&file->whole);
     arena_free(&file->memory);
     *file = (npz){0};
+}
+
+typedef struct stored_member {
+    reader part;
+    uLong checksum;
+} stored_member;
+
+/* minizip would copy it byte by byte. */
+static int read_stored(void *archive, void *data, unsigned bytes)
+{
+    stored_member *member = archive;
+    const int64_t taken = reader_take_some(&member->part, data, bytes, NULL);
+    member->checksum = crc32_z(member->checksum, data, (size_t)max64(taken, 0));
+    return (int)taken;
 }
 
 bool npz_read(npz *file, size_t index, graft_tensor *tensor, graft_error *error)
@@ -88,8 +109,17 @@ bool npz_read(npz *file, size_t index, graft_tensor *tensor, graft_error *error)
     *tensor = (graft_tensor){0};
     if (unzGoToFilePos64(file->zip, &file->places[index].position) || unzOpenCurrentFile(file->zip))
         return FAIL(error, GRAFT_INVALID, "%s: its entry in the zip archive is damaged", label);
-    bool done = tensor_read(&in, tensor, error);
-    if (!unzCloseCurrentFile(file->zip) || !done)
+    const struct npz_place *place = &file->places[index];
+    stored_member member = {
+        reader_part(&file->whole, unzGetCurrentFileZStreamPos64(file->zip), place->bytes)};
+    if (place->stored) {
+        in.read_member = read_stored;
+        in.archive = &member;
+    }
+    const bool done = tensor_read(&in, tensor, error);
+    const bool sound =
+        !unzCloseCurrentFile(file->zip) && (!place->stored || member.checksum == place->checksum);
+    if (sound || !done)
         return done;
     free((void *)tensor->values);
     tensor->values = NULL;

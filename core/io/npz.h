@@ -7,7 +7,7 @@
 typedef struct npz {
     const char *path;
     void *zip;
-    uint64_t bytes;
+    reader whole; /* for the arrays that are not compressed */
     arena memory;
     const char **names; /* without ".npy" */
     struct npz_place *places;

@@ -6,6 +6,7 @@
 
 #include <stdlib.h>
 
+enum { SMALL_TENSOR_BYTES = 1 << 14 };
 enum { LONGEST_HEADER = 100 * 1000 * 1000 }; /* the format's own limit */
 
 static const struct {
@@ -102,6 +103,9 @@ static bool read_values(safetensors *file, reader *in, graft_error *error)
     }
     if (total != (uint64_t)end)
         return FAIL(error, GRAFT_INVALID, "%s: its tensors overlap or leave gaps", file->path);
+    if (in->plain && total == in->most_bytes - in->position &&
+        total > json_object_size(file->header) * SMALL_TENSOR_BYTES)
+        return true;
     file->values = reader_take_new(in, total, "its tensors", error);
     return file->values && reader_finish(in, error);
 }
@@ -150,14 +154,11 @@ static bool read_npz(safetensors *file, graft_error *error)
 bool safetensors_open(safetensors *file, const char *path, graft_error *error)
 {
     *file = (safetensors){.path = path};
-    reader in;
+    reader *in = &file->in;
     uint8_t magic[MAGIC_BYTES];
-    bool done =
-        reader_open(&in, path, error) && reader_peek(&in, magic, error) &&
-        (npz_recognise(magic) ? read_npz(file, error)
-                              : read_header(file, &in, error) && read_values(file, &in, error));
-    reader_close(&in);
-    return done;
+    return reader_open(in, path, error) && reader_peek(in, magic, error) &&
+           (npz_recognise(magic) ? read_npz(file, error)
+                                 : read_header(file, in, error) && read_values(file, in, error));
 }
 
 void safetensors_close(safetensors *file)
@@ -165,6 +166,7 @@ void safetensors_close(safetensors *file)
     json_decref(file->header);
     json_decref(file->metadata);
     free(file->values);
+    reader_close(&file->in);
 }
 
 bool safetensors_take(const safetensors *file, const char *name, graft_shape shape, graft_type type,
@@ -178,9 +180,16 @@ bool safetensors_take(const safetensors *file, const char *name, graft_shape sha
                     "%s: the tensor \"%s\" is %s %s, but the layers need %s %s", file->path, name,
                     type_name(number_type(tensor.format)), shape_phrase(tensor.shape).chars,
                     type_name(type), shape_phrase(shape).chars);
-    return numbers_convert(tensor.format, file->values + tensor.begin, graft_shape_count(&shape),
-                           values, error) ||
-           FAIL_AT(error, "%s: tensor \"%s\"", file->path, name);
+    const int64_t count = graft_shape_count(&shape);
+    if (!values)
+        return true;
+    if (file->values)
+        return numbers_convert(tensor.format, file->values + tensor.begin, count, values, error) ||
+               FAIL_AT(error, "%s: tensor \"%s\"", file->path, name);
+    reader part = reader_part(&file->in, file->in.position + (uint64_t)tensor.begin,
+                              (uint64_t)(tensor.end - tensor.begin));
+    return numbers_take(&part, tensor.format, count, values, error) ||
+           FAIL_AT(error, "tensor \"%s\"", name);
 }
 
 static size_t saved_size(graft_type type)

@@ -10,14 +10,17 @@ typedef struct safetensors {
     const char *path;
     json_t *header;   /* tensors by name */
     json_t *metadata; /* strings by name, or NULL */
+    /* Small tensors are read together. Large ones go from a plain file straight to their place. */
     char *values;
+    reader in;
 } safetensors;
 
-/* Reads and checks the whole file; a .npz is taken as one with no metadata. Close it even after a
- * failure. */
+/* Checks the header against the file; a .npz is taken as one with no metadata. Close it even after
+ * a failure. */
 bool safetensors_open(safetensors *file, const char *path, graft_error *error);
 void safetensors_close(safetensors *file);
-/* Copies a tensor's values, which must have this shape and convert to this type. */
+/* Copies a tensor's values, which must have this shape and convert to this type. With NULL for
+ * `values`, it only checks that. */
 bool safetensors_take(const safetensors *file, const char *name, graft_shape shape, graft_type type,
                       void *values, graft_error *error);
 

@@ -16,59 +16,131 @@ graft_type number_type(number_format format)
     return format.kind == 'u' && format.bytes == 1 ? GRAFT_UINT8 : GRAFT_INT32;
 }
 
-static float half_to_float(uint32_t bits)
+/* Without branches, so that its loop is vectorised. */
+static inline uint32_t half_to_float(uint32_t bits)
 {
-    int exponent = (int)(bits >> 10 & 31);
-    uint32_t fraction = bits & 1023;
-    float magnitude = exponent == 31 ? (fraction ? NAN : INFINITY)
-                      : exponent     ? ldexpf((float)(fraction + 1024), exponent - 25)
-                                     : ldexpf((float)fraction, -24);
-    return bits & 0x8000 ? -magnitude : magnitude;
+    const uint32_t exponent = bits & 0x7c00;
+    const uint32_t rebased =
+        ((bits & 0x7fff) << 13) + (exponent == 0x7c00 ? 224U << 23 : 112U << 23);
+    const uint32_t subnormal = float_bits((float)(int32_t)(bits & 1023) * 0x1p-24F);
+    const uint32_t is_normal = -(uint32_t)(exponent != 0);
+    return (bits & 0x8000) << 16 | (rebased & is_normal) | (subnormal & ~is_normal);
 }
 
-static float to_float(number_format format, uint64_t bits)
+#define UNROLLED static inline __attribute__((always_inline))
+
+UNROLLED uint64_t bits_at(number_format format, const uint8_t *bytes)
 {
-    if (format.bytes == 2)
-        return format.kind == 'B' ? bits_float((uint32_t)bits << 16)
-                                  : half_to_float((uint32_t)bits);
+    uint16_t two;
+    uint32_t four;
+    uint64_t eight;
+    switch (format.bytes) {
+    case 8: memcpy(&eight, bytes, 8); return format.big_endian ? __builtin_bswap64(eight) : eight;
+    case 4: memcpy(&four, bytes, 4); return format.big_endian ? __builtin_bswap32(four) : four;
+    case 2: memcpy(&two, bytes, 2); return format.big_endian ? __builtin_bswap16(two) : two;
+    default: return *bytes;
+    }
+}
+
+UNROLLED uint32_t to_word(number_format format, uint64_t bits)
+{
     double wide;
     memcpy(&wide, &bits, sizeof wide);
-    return format.bytes == 4 ? bits_float((uint32_t)bits) : (float)wide;
+    if (format.kind == 'f' && format.bytes != 4)
+        return format.bytes == 2 ? half_to_float((uint32_t)bits) : float_bits((float)wide);
+    if (format.kind == 'i' && format.bytes < 4)
+        return (uint32_t)(format.bytes == 2 ? (int16_t)bits : (int8_t)bits);
+    return (uint32_t)bits << (format.kind == 'B' ? 16 : 0);
 }
 
-static uint64_t bits_at(number_format format, const uint8_t *bytes)
+/* Not 0 for an integer outside int32. */
+UNROLLED uint64_t excess_of(number_format format, uint64_t bits)
 {
-    uint64_t bits = 0;
-    switch (format.bytes) {
-    case 8: memcpy(&bits, bytes, 8); break;
-    case 4: memcpy(&bits, bytes, 4); break;
-    case 2: memcpy(&bits, bytes, 2); break;
-    default: bits = *bytes;
+    return format.kind == 'u'                        ? bits >> 31
+           : format.kind == 'i' && format.bytes == 8 ? (bits + 0x80000000) >> 32
+                                                     : 0;
+}
+
+UNROLLED bool convert_as(number_format format, const uint8_t *restrict from, int64_t count,
+                         uint32_t *restrict to)
+{
+    uint64_t excess = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const uint64_t bits = bits_at(format, from + i * format.bytes);
+        excess |= excess_of(format, bits);
+        to[i] = to_word(format, bits);
     }
-    return format.big_endian ? __builtin_bswap64(bits) >> (64 - 8 * format.bytes) : bits;
+    return !excess;
+}
+
+/* Each format gets a loop of its own. */
+static bool convert(number_format format, const void *from, int64_t count, void *to)
+{
+#define FORMAT(its_kind, its_bytes)                                                                \
+    case (its_kind)*16 + (its_bytes):                                                              \
+        return format.big_endian                                                                   \
+                   ? convert_as((number_format){its_kind, its_bytes, true}, from, count, to)       \
+                   : convert_as((number_format){its_kind, its_bytes, false}, from, count, to)
+    switch (format.kind * 16 + format.bytes) {
+        FORMAT('f', 2);
+        FORMAT('f', 4);
+        FORMAT('f', 8);
+        FORMAT('B', 2);
+        FORMAT('i', 1);
+        FORMAT('i', 2);
+        FORMAT('i', 4);
+        FORMAT('i', 8);
+        FORMAT('u', 2);
+        FORMAT('u', 4);
+    default: return convert_as((number_format){'u', 8, format.big_endian}, from, count, to);
+    }
+}
+
+static bool number_is_native(number_format format)
+{
+    return number_type(format) == GRAFT_UINT8 ||
+           (format.bytes == 4 && format.kind != 'u' && !format.big_endian);
+}
+
+/* `first` is the place of these numbers in their array. */
+static bool convert_part(number_format format, const uint8_t *from, int64_t first, int64_t count,
+                         uint32_t *to, graft_error *error)
+{
+    if (convert(format, from, count, to + first))
+        return true;
+    while (!excess_of(format, bits_at(format, from))) {
+        from += format.bytes;
+        first++;
+    }
+    return FAIL(error, GRAFT_INVALID,
+                "element %" PRId64 " does not fit in int32; save the array as floats", first);
 }
 
 bool numbers_convert(number_format format, const void *from, int64_t count, void *to,
                      graft_error *error)
 {
-    graft_type type = number_type(format);
-    if (type == GRAFT_UINT8 || (format.bytes == 4 && format.kind != 'u' && !format.big_endian)) {
-        memmove(to, from, (size_t)count * graft_type_size(type));
-        return true;
-    }
-    const int unused = 64 - 8 * format.bytes;
-    for (int64_t i = 0; i < count; i++) {
-        uint64_t bits = bits_at(format, (const uint8_t *)from + i * format.bytes);
-        int64_t integer = format.kind == 'i' ? (int64_t)(bits << unused) >> unused : (int64_t)bits;
-        if (type == GRAFT_INT32 &&
-            (integer > INT32_MAX || integer < (format.kind == 'i' ? INT32_MIN : 0)))
-            return FAIL(error, GRAFT_INVALID,
-                        "element %" PRId64 " does not fit in int32; save the array as floats", i);
-        uint32_t word =
-            type == GRAFT_INT32 ? (uint32_t)integer : float_bits(to_float(format, bits));
-        memcpy((char *)to + i * 4, &word, sizeof word);
-    }
+    if (!number_is_native(format))
+        return convert_part(format, from, 0, count, to, error);
+    memcpy(to, from, (size_t)(count * format.bytes));
     return true;
+}
+
+bool numbers_take(reader *in, number_format format, int64_t count, void *to, graft_error *error)
+{
+    enum { PART_BYTES = 1 << 18 }; /* it stays in the cache, and zlib does not buffer so much */
+    if (number_is_native(format))
+        return reader_take(in, to, (uint64_t)(count * format.bytes), "its values", error);
+    const int64_t most = min64(count, PART_BYTES / format.bytes);
+    uint8_t *raw = allocate((size_t)most, (size_t)format.bytes, error);
+    bool done = raw;
+    for (int64_t first = 0; done && first < count; first += most) {
+        const int64_t part = min64(most, count - first);
+        done =
+            reader_take(in, raw, (uint64_t)(part * format.bytes), "its values", error) &&
+            (convert_part(format, raw, first, part, to, error) || FAIL_AT(error, "%s", in->path));
+    }
+    free(raw);
+    return done;
 }
 
 bool numbers_read(reader *in, number_format format, graft_tensor *tensor, graft_error *error)
@@ -76,17 +148,12 @@ bool numbers_read(reader *in, number_format format, graft_tensor *tensor, graft_
     if (!shape_check(tensor->shape, error))
         return FAIL_AT(error, "%s", in->path);
     tensor->type = number_type(format);
-    int64_t count = graft_shape_count(&tensor->shape);
-    void *raw = reader_take_new(in, (uint64_t)(count * format.bytes), "its values", error);
-    if (!raw)
+    const int64_t count = graft_shape_count(&tensor->shape);
+    if (!reader_may_hold(in, (uint64_t)(count * format.bytes), "its values", error))
         return false;
-    bool in_place = (size_t)format.bytes == graft_type_size(tensor->type);
-    void *values = in_place ? raw : allocate(tensor_bytes(tensor), 1, error);
+    void *values = allocate_unfilled(tensor_bytes(tensor), error);
     tensor->values = values;
-    bool done = values && numbers_convert(format, raw, count, values, error);
-    if (!in_place)
-        free(raw);
-    return done || FAIL_AT(error, "%s", in->path);
+    return values ? numbers_take(in, format, count, values, error) : FAIL_AT(error, "%s", in->path);
 }
 
 size_t tensor_bytes(const graft_tensor *tensor)
@@ -109,7 +176,16 @@ int64_t tensor_find_nonfinite(const graft_tensor *tensor)
 {
     const float *values = tensor->values;
     int64_t count = tensor->type == GRAFT_FLOAT32 ? graft_shape_count(&tensor->shape) : 0;
-    for (int64_t i = 0; i < count; i++)
+    enum { BLOCK = 1024, EXPONENT = 0x7f800000 };
+    int64_t first = 0;
+    for (; first + BLOCK <= count; first += BLOCK) {
+        uint32_t carries = 0;
+        for (int i = 0; i < BLOCK; i++)
+            carries |= (float_bits(values[first + i]) & EXPONENT) + (1 << 23);
+        if (carries >> 31)
+            break;
+    }
+    for (int64_t i = first; i < count; i++)
         if (!isfinite(values[i]))
             return i;
     return -1;

@@ -14,9 +14,11 @@ typedef struct number_format {
 
 /* Bytes stay bytes; other integers become int32, and floats float32. */
 graft_type number_type(number_format format);
-/* `to` may be `from` unless the numbers grow. An integer outside int32 is an error. */
+/* An integer outside int32 is an error. */
 bool numbers_convert(number_format format, const void *from, int64_t count, void *to,
                      graft_error *error);
+/* The same from a file. */
+bool numbers_take(reader *in, number_format format, int64_t count, void *to, graft_error *error);
 /* Reads the values of a tensor whose shape is set, into memory for free(). */
 bool numbers_read(reader *in, number_format format, graft_tensor *tensor, graft_error *error);
 

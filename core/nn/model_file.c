@@ -6,27 +6,40 @@
 #include <stdlib.h>
 
 enum { FORMAT_VERSION = 1 };
+/* Layers that claim more are checked against the file before they get memory. */
+enum { TRUSTED_BYTES = 16 << 20 };
 
+static bool is_parameter(const model_state *state, const char *name)
+{
+    for (int i = 0; i < state->parameters.count; i++)
+        if (!strcmp(name, state->parameters.items[i].host.name))
+            return true;
+    return false;
+}
+
+/* Counting settles it at once for a file that has none. */
 static const char *find_stranger(const model_state *state, const safetensors *file)
 {
-    for (void *at = json_object_iter(file->header); at;
-         at = json_object_iter_next(file->header, at)) {
-        const char *name = json_object_iter_key(at);
-        bool known = json_object_get(file->metadata, RUN_KEY) &&
-                     !strncmp(name, RUN_PREFIX, strlen(RUN_PREFIX));
-        for (int i = 0; !known && i < state->parameters.count; i++)
-            known = !strcmp(name, state->parameters.items[i].host.name);
-        if (!known)
-            return name;
+    const bool has_run = json_object_get(file->metadata, RUN_KEY);
+    size_t known = 0;
+    for (int i = 0; i < state->parameters.count; i++)
+        known += json_object_get(file->header, state->parameters.items[i].host.name) != NULL;
+    for (int searches = 0; searches < 2 && known != json_object_size(file->header); searches++) {
+        for (void *at = json_object_iter(file->header); at;
+             at = json_object_iter_next(file->header, at)) {
+            const char *name = json_object_iter_key(at);
+            if (has_run && !strncmp(name, RUN_PREFIX, strlen(RUN_PREFIX)))
+                known += !searches;
+            else if (searches && !is_parameter(state, name))
+                return name;
+        }
     }
     return NULL;
 }
 
-bool state_read(model_state *state, const safetensors *file, graft_error *error)
+/* Before the parameters have memory, this only checks the file. */
+static bool take_parameters(model_state *state, const safetensors *file, graft_error *error)
 {
-    if (!state_allocate(state, error))
-        return false;
-    size_t taken = 0;
     for (int i = 0; i < state->parameters.count; i++) {
         const named_tensor *host = &state->parameters.items[i].host;
         /* Many tools leave batch norm's counter out, and nothing depends on it. */
@@ -35,13 +48,22 @@ bool state_read(model_state *state, const safetensors *file, graft_error *error)
         if (!safetensors_take(file, host->name, host->tensor.shape, host->tensor.type,
                               (void *)host->tensor.values, error))
             return false;
-        if (tensor_find_nonfinite(&host->tensor) >= 0)
+        if (host->tensor.values && tensor_find_nonfinite(&host->tensor) >= 0)
             return FAIL(error, GRAFT_INVALID, "%s: the tensor \"%s\" holds NaN or infinity",
                         file->path, host->name);
-        taken++;
     }
-    const char *stranger =
-        taken == json_object_size(file->header) ? NULL : find_stranger(state, file);
+    return true;
+}
+
+bool state_read(model_state *state, const safetensors *file, graft_error *error)
+{
+    int64_t bytes = 0;
+    for (int i = 0; i < state->parameters.count && bytes <= TRUSTED_BYTES; i++)
+        bytes += (int64_t)tensor_bytes(&state->parameters.items[i].host.tensor);
+    if ((bytes > TRUSTED_BYTES && !take_parameters(state, file, error)) ||
+        !state_allocate(state, error) || !take_parameters(state, file, error))
+        return false;
+    const char *stranger = find_stranger(state, file);
     return !stranger ||
            FAIL(error, GRAFT_INVALID, "%s: no layer takes the tensor \"%s\"", file->path, stranger);
 }

@@ -121,7 +121,7 @@ void *message_read(arena *memory, const ProtobufCMessageDescriptor *type, const 
     reader in;
     if (!reader_open(&in, path, error))
         return NULL;
-    if (gzdirect(in.file) && in.most_bytes != UINT64_MAX && in.most_bytes > MOST_MESSAGE_BYTES)
+    if (in.plain && in.most_bytes > MOST_MESSAGE_BYTES)
         error_set(error, GRAFT_INVALID, "%s: the file is over ONNX's limit of 2 GiB", path);
     else if (reader_peek(&in, (uint8_t[MAGIC_BYTES]){0}, error))
         work.bytes.data = reader_take_rest(&in, MOST_MESSAGE_BYTES, &work.bytes.bytes, error);
