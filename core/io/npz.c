@@ -44,6 +44,12 @@ static bool list_member(npz *file, graft_error *error)
     return file->names[file->count++] || FAIL_MEMORY(error);
 }
 
+/* minizip's own way would leave the file open in the programs that the host runs. */
+static void *open_for_reading(void *user, const void *path, int mode)
+{
+    return fopen(path, "rbe");
+}
+
 bool npz_open(npz *file, const char *path, graft_error *error)
 {
     struct stat status;
@@ -51,7 +57,10 @@ bool npz_open(npz *file, const char *path, graft_error *error)
     if (!stat(path, &status) && S_ISREG(status.st_mode)) {
         if (!reader_open(&file->whole, path, error))
             return false;
-        file->zip = unzOpen64(path);
+        zlib_filefunc64_def functions;
+        fill_fopen64_filefunc(&functions);
+        functions.zopen64_file = open_for_reading;
+        file->zip = unzOpen2_64(path, &functions);
     }
     unz_global_info64 all;
     if (!file->zip || unzGetGlobalInfo64(file->zip, &all))
