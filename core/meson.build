@@ -1,7 +1,7 @@
 core_includes = [public_includes, top_includes, include_directories('.')]
 
 base = declare_dependency(
-  link_with: static_library('base', 'base/arena.c', 'base/base.c', 'base/guest.c', 'base/shape.c',
+  link_with: static_library('base', 'base/arena.c', 'base/base.c', 'base/guest.c', 'base/copy.c', 'base/shape.c',
     'base/words.c', include_directories: core_includes, gnu_symbol_visibility: 'hidden', pic: true),
   include_directories: core_includes,
   dependencies: [math, threads])

@@ -4,7 +4,8 @@ if not cmocka.found() or not get_option('tests').require(plugins.keys().length()
   subdir_done()
 endif
 
-test_plugins = [shared_library('faulty', 'plugins/faulty.c', dependencies: [common, dl])]
+test_plugins = [shared_library('faulty', 'plugins/faulty.c', 'plugins/wrapper.c',
+  dependencies: [base, dl], gnu_symbol_visibility: 'hidden')]
 foreach flaw : ['DECLINES', 'OTHER_MAJOR', 'SHORT_VTABLE', 'NULL_ENTRY', 'NO_SYMBOL', 'LISTED']
   test_plugins += shared_library(flaw.to_lower(), 'plugins/stub.c', c_args: '-DFLAW=' + flaw,
     include_directories: public_includes)

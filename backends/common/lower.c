@@ -258,13 +258,8 @@ static void lower_filter_gradient(lowering *work)
 /* Where no tap reaches, the result is zero. */
 static void finish_zeros(lowering *work)
 {
-    for (int axis = 0; axis < work->loops.rank; axis++)
-        if (work->loops.roles[axis] == AXIS_SUM)
-            work->loops.sizes[axis] = 1;
     add_formula(work, OUTPUT, &work->command->output, &work->loops.output);
-    int zero = formula_leaf(work->list->memory, &work->loops.input, GRAFT_OP_CONSTANT,
-                            GRAFT_FLOAT32, 0, 0);
-    work->loops.folds[work->loops.fold_count++] = (fold){GRAFT_REDUCE_SUM, zero, 0};
+    nest_sum_nothing(work->list->memory, &work->loops);
     finish_folds(work);
 }
 

@@ -161,6 +161,8 @@ void nest_tidy(nest *loops);
 void nest_swap_axes(nest *loops, int a, int b);
 /* Turns a product into a reduction, for shapes too thin for tiles. */
 void nest_unfold_product(arena *memory, nest *loops);
+/* Makes the result zero, for a sum with no terms. Settle the nest next. */
+void nest_sum_nothing(arena *memory, nest *loops);
 /* Cuts the sum into pieces whose results go to a new array, and returns the nest that finishes
  * them. The order of summation depends only on `piece_length`. */
 nest *nest_split(nest_list *list, nest *loops, int64_t piece_length);

@@ -130,6 +130,15 @@ void nest_unfold_product(arena *memory, nest *loops)
     nest_settle(memory, loops);
 }
 
+void nest_sum_nothing(arena *memory, nest *loops)
+{
+    for (int axis = 0; axis < loops->rank; axis++)
+        if (loops->roles[axis] == AXIS_SUM)
+            loops->sizes[axis] = 1;
+    const int zero = formula_leaf(memory, &loops->input, GRAFT_OP_CONSTANT, GRAFT_FLOAT32, 0, 0);
+    loops->folds[loops->fold_count++] = (fold){GRAFT_REDUCE_SUM, zero, 0};
+}
+
 /* The finishing nest keeps the kept axes and the output formula, and sums over the pieces. */
 static nest *copy_for_finishing(arena *memory, const nest *loops)
 {

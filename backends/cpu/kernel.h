@@ -13,6 +13,7 @@ enum {
     RIGHT_WORDS = 128 << 10, /* a block of its right operand: half of L2 */
     WIDEST_BLOCK = 256,
     TALLEST_STRIP = 96,
+    SHARING_ROWS = 8,                             /* of a fold, that multiply by one load */
     TALLY_WORDS = 2 * (TILE + 2 * WIDEST_VECTOR), /* a fold's values and positions */
 };
 
@@ -153,7 +154,8 @@ typedef struct job {
     int64_t least_slice;
 
     int64_t input_rows, input_columns; /* a reduction's input tile */
-    bool direct;                       /* it needs no `input`: its terms lie in memory */
+    bool columns_lead; /* the other axes lie within the columns' stride, and are walked first */
+    bool direct;       /* it needs no `input`: its terms lie in memory */
     /* A long sum of long rows takes its terms from a few places far apart, and from each place the
      * next row in turn: memory is fastest in long streams. Its one row may be longer than a tile.
      */

@@ -44,7 +44,8 @@ static void take_nest(void *user, nest_list *unused, nest *loops)
                       is_steady(work, &work->command->operands[RIGHT]) ? work->outer : work->list,
                       loops, work->command);
     else
-        (loops->product      ? plan_product
+        (loops->guard_count  ? plan_without_padding
+         : loops->product    ? plan_product
          : loops->transforms ? plan_transform
                              : plan_folds)(work->cpu, work->list, loops);
 }
@@ -171,8 +172,24 @@ static bool wants_planes(const planner *work, const graft_command *command)
     return gains_by_turning(work->cpu, made[ACROSS] / stride, made[CHANNELS], depth);
 }
 
+static bool goes_without_padding(const graft_command *command)
+{
+    enum { MOST_TAPS = 49 }; /* each may add a kind of border */
+    const graft_view *pictures = &command->operands[LEFT];
+    const int32_t *size = command->window.size;
+    return command->window.groups > 1 &&
+           command->window.groups == pictures->shape.sizes[CHANNELS] &&
+           pictures->strides[CHANNELS] == 1 && (int64_t)size[0] * size[1] <= MOST_TAPS / size[2];
+}
+
 static void arrange_pictures(planner work, graft_command *command)
 {
+    const graft_view *filters = &command->operands[RIGHT];
+    if (goes_without_padding(command)) {
+        if (command->opcode != GRAFT_COMMAND_CONV_FILTER_GRADIENT && filters->strides[0] > 1)
+            rearrange(work, command, RIGHT, &(arrangement){0});
+        return;
+    }
     const int64_t *strides = command->operands[LEFT].strides;
     const bool planes = wants_planes(&work, command);
     arrangement wanted = {planes || strides[ACROSS] == 1 ? ACROSS : CHANNELS,

@@ -23,5 +23,5 @@ foreach name, arguments : instruction_sets
     c_args: ['-DISA=' + name] + arguments + kernel_arguments,
     dependencies: common, gnu_symbol_visibility: 'hidden', pic: true)
 endforeach
-cpu_sources = files('chain.c', 'lower.c', 'plan.c', 'plugin.c', 'pool.c', 'product.c', 'program.c',
+cpu_sources = files('borders.c', 'chain.c', 'lower.c', 'plan.c', 'plugin.c', 'pool.c', 'product.c', 'program.c',
   'regions.c', 'routine.c', 'scatter.c', 'winograd.c')

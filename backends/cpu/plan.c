@@ -218,6 +218,15 @@ static void lengthen_rows(nest *loops, int64_t wanted)
             nest_swap_axes(loops, axis, last);
 }
 
+/* Whether all rows multiply by the same vectors. */
+static bool shares_factors(const nest *loops, const job *work)
+{
+    const int row = nest_last(loops, AXIS_ROW);
+    const int factor = plain_load(loops, work->folds[0].sources[1], row + 1, 1);
+    return work->folds[0].kind == TAKE_PRODUCT && factor >= 0 && loops->sizes[row] > 1 &&
+           !loops->accesses.items[factor].strides[row];
+}
+
 /* Picks the input tile: its columns where memory is contiguous, and its rows along a kept axis or a
  * summed one, whichever fills the tile better. Returns the rows' axis. Terms that lie in memory
  * need no buffers, so only the tally limits their tile. */
@@ -227,7 +236,9 @@ static int shape_tiles(const machine *cpu, nest *loops, job *work, int column_ax
     const bool inner = loops->sum_is_inner;
     const int crossing = crossing_axis(loops);
     const int64_t size = loops->sizes[column_axis];
+    const bool shares = work->direct && !work->streams_terms && shares_factors(loops, work);
     const int64_t widest = crossing                                      ? TILE / WIDEST_VECTOR
+                           : shares || work->columns_lead                ? TILE / SHARING_ROWS
                            : (inner && in_memory) || work->streams_terms ? WIDEST_ROW
                                                                          : TILE;
     const int64_t columns = min64(size, even_part(size, widest, WIDEST_VECTOR));
@@ -243,7 +254,9 @@ static int shape_tiles(const machine *cpu, nest *loops, job *work, int column_ax
     const bool rows_summed = !work->direct && loops->roles[summed] == AXIS_SUM &&
                              min64(loops->sizes[summed], room) > loops->sizes[kept];
     const int row_axis = rows_summed ? summed : kept;
-    const int64_t unit = (crossing || inner) && room >= WIDEST_VECTOR ? WIDEST_VECTOR : 1;
+    const int64_t unit = (crossing || inner) && room >= WIDEST_VECTOR ? WIDEST_VECTOR
+                         : shares                                     ? SHARING_ROWS
+                                                                      : 1;
     work->input_columns = columns;
     work->input_rows =
         min64(loops->sizes[row_axis], even_part(loops->sizes[row_axis], room / unit * unit, unit));
@@ -300,47 +313,59 @@ static bool writes_past_cache(const nest *loops)
            loops->sizes[loops->first[AXIS_COLUMN]] >= 4 * (int64_t)WIDEST_VECTOR;
 }
 
-/* Whether every access reaches a vector's worth of the axis within a few vectors of memory. */
-static bool is_compact_along(const machine *cpu, const nest *loops, int axis)
+/* Whether the axis is long, and no access moves by more than `stride` along it. */
+static bool is_compact_along(const machine *cpu, const nest *loops, int axis, int64_t stride)
 {
-    bool compact = loops->sizes[axis] >= 2 * (int64_t)cpu->kernels->lanes;
+    bool compact = loops->sizes[axis] >= cpu->kernels->lanes && cpu->kernels->lanes > 4;
     for (int i = 0; i < loops->accesses.count; i++) {
         const nest_access *access = &loops->accesses.items[i];
         compact &= access->array == GRAFT_NO_ARRAY ||
                    (!access->choices && access->type != GRAFT_UINT8 && access->strides[axis] >= 0 &&
-                    4 * access->strides[axis] <= 3 * (int64_t)cpu->kernels->lanes);
+                    access->strides[axis] <= stride);
     }
-    return compact && cpu->kernels->lanes > 4;
+    return compact;
 }
 
-/* Along an axis of three or four, most lanes would idle. The vectors then take another. */
-static void avoid_short_vectors(const machine *cpu, nest *loops)
+/* Along an axis of three or four, most lanes would idle. The vectors then take another. Returns
+ * whether that was a row axis. */
+static bool avoid_short_vectors(const machine *cpu, nest *loops)
 {
+    const int lanes = cpu->kernels->lanes;
     const int column = loops->first[AXIS_COLUMN];
     const int sum = loops->rank - 1;
-    if (4 * loops->sizes[loops->sum_is_inner ? sum : column] > cpu->kernels->lanes)
-        return;
-    for (int axis = column; axis >= loops->first[AXIS_ROW]; axis--) {
-        if (!is_compact_along(cpu, loops, axis))
-            continue;
-        nest_swap_axes(loops, axis, column);
-        loops->roles[axis] = AXIS_ROW;
-        loops->roles[column] = AXIS_COLUMN;
-        loops->sum_is_inner = false;
-        return;
+    const int64_t length = loops->sizes[loops->sum_is_inner ? sum : column];
+    const int64_t stride = 4 * length <= lanes ? lanes * 3 / 4 : 3;
+    if (2 * length > lanes)
+        return false;
+    int chosen = 0;
+    for (int axis = column; !chosen && axis >= loops->first[AXIS_ROW]; axis--)
+        chosen = is_compact_along(cpu, loops, axis, stride) ? axis : 0;
+    if (!chosen && is_compact_along(cpu, loops, sum, stride)) {
+        loops->sum_is_inner = true;
+        return false;
     }
-    loops->sum_is_inner |= is_compact_along(cpu, loops, sum);
+    /* A tile of a few values costs more than scattered loads would. */
+    const bool cramped = length * loops->sizes[column - !loops->sum_is_inner] <= 2 * (int64_t)lanes;
+    for (int axis = column; cramped && !chosen && axis >= loops->first[AXIS_ROW]; axis--)
+        chosen = loops->sizes[axis] >= lanes ? axis : 0;
+    if (!chosen)
+        return false;
+    nest_swap_axes(loops, chosen, column);
+    loops->roles[chosen] = AXIS_ROW;
+    loops->roles[column] = AXIS_COLUMN;
+    loops->sum_is_inner = false;
+    return chosen != column;
 }
 
 void plan_folds(const machine *cpu, nest_list *list, nest *loops)
 {
-    avoid_short_vectors(cpu, loops);
+    const bool turned = avoid_short_vectors(cpu, loops);
     job *work = ARENA_NEW(list->memory, job, 1);
     const int column_axis = loops->sum_is_inner ? loops->rank - 1 : loops->first[AXIS_COLUMN];
     fold_plan plans[MOST_FOLDS];
     *work =
         (job){JOB_FOLD, loops, .block_words = max64((int64_t)MOST_FOLDS * TALLY_WORDS, WIDEST_ROW),
-              .least_slice = 1};
+              .least_slice = 1, .columns_lead = turned};
     choose_intakes(loops, work);
     const bool in_memory = find_in_memory(loops, work, column_axis, plans);
     work->direct = in_memory && !loops->sum_is_inner;

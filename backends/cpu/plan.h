@@ -24,6 +24,8 @@ void plan_commands(const machine *cpu, nest_list *out, arena *memory,
 void plan_folds(const machine *cpu, nest_list *list, nest *loops);
 void plan_transform(const machine *cpu, nest_list *list, nest *loops);
 void plan_product(const machine *cpu, nest_list *list, nest *loops);
+/* A product whose guards are still in place. It adds a nest for each kind of border. */
+void plan_without_padding(const machine *cpu, nest_list *list, nest *loops);
 /* Also adds a nest that transforms the filters, to `early`. */
 void plan_winograd(const machine *cpu, nest_list *list, nest_list *early, nest *loops,
                    const graft_command *command);

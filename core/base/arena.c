@@ -3,6 +3,19 @@
 #include <stdalign.h>
 #include <stdlib.h>
 
+/* ASan sees only whole blocks, unless it is told of the gaps between their parts. */
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+enum { GAP_BYTES = 16 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)0)
+enum { GAP_BYTES = 0 };
+#endif
+
 enum { BLOCK_BYTES = 32 << 10, FIRST_LIST_CAPACITY = 4 };
 
 struct arena_block {
@@ -23,7 +36,7 @@ void *arena_allocate(arena *memory, size_t count, size_t size)
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4)
         return exhausted(memory);
-    bytes = (size_t)round_up((int64_t)bytes, alignof(max_align_t));
+    bytes = (size_t)round_up((int64_t)bytes + GAP_BYTES, alignof(max_align_t));
 
     struct arena_block *block = memory->blocks;
     if (!block || block->capacity - block->used < bytes) {
@@ -36,9 +49,12 @@ void *arena_allocate(arena *memory, size_t count, size_t size)
         block->capacity = capacity;
         block->next = *link;
         *link = block;
+        ASAN_POISON_MEMORY_REGION(block->bytes, capacity);
     }
+    char *start = block->bytes + block->used;
     block->used += bytes;
-    return block->bytes + block->used - bytes;
+    ASAN_UNPOISON_MEMORY_REGION(start, count * size);
+    return start;
 }
 
 void *arena_copy(arena *memory, const void *data, size_t size)

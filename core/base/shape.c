@@ -97,46 +97,6 @@ bool view_reshape(graft_view *view, graft_shape shape)
     return true;
 }
 
-/* Halving the longest axis until a piece is small keeps both sides of a transposition in cache. */
-static void copy_piece(graft_shape shape, const graft_view *to_view, char *to,
-                       const graft_view *from_view, const char *from)
-{
-    const int64_t size = (int64_t)graft_type_size(to_view->type);
-    int longest = 0;
-    int second = -1;
-    for (int axis = 1; axis < shape.rank; axis++)
-        if (shape.sizes[axis] > shape.sizes[longest])
-            longest = axis;
-    for (int axis = 0; axis < shape.rank; axis++)
-        if (axis != longest && shape.sizes[axis] > 1)
-            second = axis;
-    if (second < 0) {
-        for (int64_t i = 0; i < (shape.rank ? shape.sizes[longest] : 1); i++) {
-            char *target = to + i * to_view->strides[longest] * size;
-            const char *source = from + i * from_view->strides[longest] * size;
-            if (size == 1)
-                *target = *source;
-            else
-                memcpy(target, source, sizeof(uint32_t));
-        }
-        return;
-    }
-    int axis = graft_shape_count(&shape) > 4096 ? longest : second;
-    int64_t whole = shape.sizes[axis];
-    int64_t half = whole / 2;
-    shape.sizes[axis] = half;
-    copy_piece(shape, to_view, to, from_view, from);
-    shape.sizes[axis] = whole - half;
-    copy_piece(shape, to_view, to + half * to_view->strides[axis] * size, from_view,
-               from + half * from_view->strides[axis] * size);
-}
-
-void view_copy(const graft_view *to_view, void *to, const graft_view *from_view, const void *from)
-{
-    if (graft_shape_count(&to_view->shape))
-        copy_piece(to_view->shape, to_view, to, from_view, from);
-}
-
 const char *type_name(graft_type type)
 {
     static const char *const names[] = {"an unknown type", "float32", "int32", "uint32", "uint8"};

@@ -18,22 +18,28 @@ int add_virtual_array(compiler *work, const graft_view *view)
     return LIST_ADD(work->memory, work->array_bytes, (uint64_t)round_up(bytes, 4));
 }
 
-static int bind(compiler *work, graft_array *array)
+/* `known` is a hash table of the bindings' numbers from 1, with room to spare. */
+static int bind(compiler *work, int *known, size_t room, graft_array *array)
 {
-    for (int i = 0; i < work->bindings.count; i++)
-        if (work->bindings.items[i] == array)
-            return i;
-    LIST_ADD(work->memory, work->bindings, array);
-    return LIST_ADD(work->memory, work->array_bytes, array->storage_bytes);
+    size_t slot = ((uintptr_t)array * 0x9e3779b97f4a7c15u >> 32) % room;
+    while (known[slot] && work->bindings.items[known[slot] - 1] != array)
+        slot = (slot + 1) % room;
+    if (!known[slot]) {
+        known[slot] = 1 + LIST_ADD(work->memory, work->bindings, array);
+        LIST_ADD(work->memory, work->array_bytes, array->storage_bytes);
+    }
+    return known[slot] - 1;
 }
 
 static void number_arrays(compiler *work)
 {
     const graft_graph *graph = work->graph;
+    const size_t room = 2 * (size_t)graph->count;
+    int *known = ARENA_NEW(work->memory, int, room);
     work->bindings.count = work->array_bytes.count = 0;
     for (int id = 0; id < graph->count; id++)
         if (work->values[id].live && graph->nodes[id]->attributes.array)
-            work->values[id].array = bind(work, graph->nodes[id]->attributes.array);
+            work->values[id].array = bind(work, known, room, graph->nodes[id]->attributes.array);
     for (int id = 0; id < graph->count; id++) {
         const graft_node *node = graph->nodes[id];
         value *own = &work->values[id];

@@ -1,6 +1,7 @@
 /* Drives the compiler, and hands its commands to the device. */
 #include "compile/compile.h"
 #include "compile/fallback.h"
+#include "compile/program.h"
 #include "compile/stream.h"
 
 #include <graft/program.h>
@@ -13,6 +14,7 @@ struct graft_program {
     graft_command_list list;
     graft_array **arrays;
     graft_backend_storage **storage;
+    LIST(int) assigned; /* bindings */
     graft_backend_program *handle;
     bool created;
     split_program *split; /* in place of the handle, when the fallback runs some commands */
@@ -169,6 +171,9 @@ static bool compile(void *context)
     program->arrays = work.bindings.items;
     for (int i = 0; i < work.bindings.count; i++)
         program->storage[i] = array_retain(program->arrays[i])->storage;
+    for (int id = 0; id < job->graph->count; id++)
+        if (work.values[id].live && job->graph->nodes[id]->kind == &assign_kind)
+            LIST_ADD(work.memory, program->assigned, work.values[id].array);
     program->list =
         (graft_command_list){.size = sizeof program->list,
                              .command_count = work.commands.count,
@@ -228,6 +233,8 @@ bool graft_program_run(graft_program *program, uint64_t count, graft_error *erro
     if (!program)
         return FAIL(error, GRAFT_INVALID, "there is no program");
     graft_device *device = program->device;
+    for (int i = 0; i < program->assigned.count; i++)
+        program->arrays[program->assigned.items[i]]->changes++;
     if (program->split)
         return split_run(program->split, program->arrays, count, error);
     return !program->created || !count ||
@@ -241,6 +248,12 @@ static int find_binding(const graft_program *program, const graft_array *array)
         if (program->arrays[i] == array)
             return i;
     return NONE;
+}
+
+bool program_follow(graft_program *program, graft_array *array, graft_array *replacement)
+{
+    return array == replacement || find_binding(program, array) == NONE ||
+           graft_program_rebind(program, array, replacement, NULL);
 }
 
 bool graft_program_rebind(graft_program *program, graft_array *array, graft_array *replacement,

@@ -73,13 +73,23 @@ bool node_is_float(const graft_node *node, const char *operation)
            graph_fail(node->graph, "%s needs float32, not %s", operation, type_name(node->type));
 }
 
+static uint64_t hash_words(uint64_t hash, const void *words, size_t bytes)
+{
+    for (size_t done = 0; done + sizeof hash <= bytes; done += sizeof hash) {
+        uint64_t word;
+        memcpy(&word, (const char *)words + done, sizeof word);
+        hash = (hash ^ hash >> 29 ^ word) * 0x9e3779b97f4a7c15u;
+    }
+    return hash;
+}
+
 static graft_node **bucket(const graft_graph *graph, const graft_node *node)
 {
-    uint64_t hash =
-        hash_bytes(HASH_START, node->inputs, (size_t)node->input_count * sizeof(graft_node *));
-    hash = hash_bytes(hash, node->shape.sizes, (size_t)node->shape.rank * sizeof(int64_t));
-    hash = hash_bytes(hash, &node->attributes, offsetof(node_attributes, window));
-    return &graph->buckets[(hash >> 32) % (uint64_t)graph->capacity];
+    uint64_t hash = hash_words((uintptr_t)node->kind, node->inputs,
+                               (size_t)node->input_count * sizeof(graft_node *));
+    hash = hash_words(hash, node->shape.sizes, (size_t)node->shape.rank * sizeof(int64_t));
+    hash = hash_words(hash, &node->attributes, offsetof(node_attributes, window) + sizeof(int32_t));
+    return &graph->buckets[hash >> 32 & ((uint64_t)graph->capacity - 1)];
 }
 
 static bool same_node(const graft_node *a, const graft_node *b)

@@ -40,7 +40,8 @@ typedef enum graft_mode {
  * Each call replays a program that was compiled the first time its shapes came. The array that it
  * returns belongs to the module, and lasts until the module's next forward pass. */
 
-/* x is [batch, ...], of any type. */
+/* x is [batch, ...], of any type. It is used in place: free it at will, but a backward pass fails
+ * if it was written to meanwhile. Results have its layout. */
 GRAFT_API graft_array *graft_module_forward(graft_module *module, graft_array *x, graft_mode mode,
                                             graft_error *error);
 /* Given the gradient of the last forward pass's output, adds to the weights' gradients and returns

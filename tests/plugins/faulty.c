@@ -1,14 +1,12 @@
 /* The cpu plugin with one deliberate fault. Its options are `inner`, that plugin's path, and then
  * `fault`. Storage handles are host pointers there, which makes the faults easy to commit. */
-#include "common/host_memory.h"
+#include "wrapper.h"
 
-#include <dlfcn.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-static const graft_backend *inner;
 static char fault[32];
 
 struct graft_backend_program {
@@ -37,7 +35,7 @@ static bool is_unfused(const graft_command *command)
 static bool supports(graft_backend_device *device, const graft_command *command)
 {
     return !is_fault("nothing") && (!is_fault("none-but-unfused") || is_unfused(command)) &&
-           inner->supports(device, command);
+           wrapped->supports(device, command);
 }
 
 static void corrupt_expression(const graft_expression *expression)
@@ -69,12 +67,12 @@ static graft_status create_program(graft_backend_device *device, const graft_com
     if (!*created)
         return error->status;
     (*created)->list = list;
-    return inner->create_program(device, list, &(*created)->handle, error);
+    return wrapped->create_program(device, list, &(*created)->handle, error);
 }
 
 static void destroy_program(graft_backend_device *device, graft_backend_program *program)
 {
-    inner->destroy_program(device, program->handle);
+    wrapped->destroy_program(device, program->handle);
     free(program);
 }
 
@@ -114,7 +112,7 @@ static graft_status run(graft_backend_device *device, graft_backend_program *pro
     uint32_t *exact =
         rounds ? round_to_half((uint32_t *)bindings[left], program->list->array_bytes[left]) : NULL;
 
-    graft_status status = inner->run(device, program->handle, bindings, count, token, error);
+    graft_status status = wrapped->run(device, program->handle, bindings, count, token, error);
     if (exact)
         memcpy(bindings[left], exact, program->list->array_bytes[left]);
     free(exact);
@@ -134,62 +132,19 @@ static graft_status start(const graft_host *host, const graft_option *options, s
     snprintf(fault, sizeof fault, "%s", count == 2 ? options[1].value : "");
     if (is_fault("crash-at-start"))
         raise(SIGSEGV);
-    void *library = count == 2 ? dlopen(options[0].value, RTLD_NOW) : NULL;
-    void *symbol = library ? dlsym(library, "graft_backend_entry") : NULL;
-    if (!symbol)
-        return FAIL_STATUS(error, GRAFT_INVALID, "give \"inner\" and \"fault\"");
-    const graft_backend *(*entry)(const graft_host *);
-    memcpy(&entry, &symbol, sizeof entry);
-    inner = entry(host);
-    return inner->start(host, NULL, 0, plugin, error);
-}
-
-static void stop(graft_backend_plugin *plugin)
-{
-    inner->stop(plugin);
-}
-
-static bool describe(graft_backend_plugin *plugin, uint32_t index, graft_device_info *info)
-{
-    return inner->describe(plugin, index, info);
-}
-
-static graft_status open_device(graft_backend_plugin *plugin, uint32_t index,
-                                graft_backend_device **device, graft_error *error)
-{
-    return inner->open(plugin, index, device, error);
-}
-
-static void close_device(graft_backend_device *device)
-{
-    inner->close(device);
-}
-
-/* The inner plugin's kernels count on room after its own storage. */
-static graft_status allocate_storage(graft_backend_device *device, uint64_t bytes,
-                                     graft_backend_storage **storage, graft_error *error)
-{
-    return inner->allocate(device, bytes, storage, error);
+    if (count == 2)
+        return wrapper_start(options[0].value, host, plugin, error);
+    return FAIL_STATUS(error, GRAFT_INVALID, "give \"inner\" and \"fault\"");
 }
 
 const graft_backend *graft_backend_entry(const graft_host *host)
 {
-    static const graft_backend backend = {sizeof backend,
-                                          GRAFT_ABI_MAJOR,
-                                          GRAFT_ABI_MINOR,
-                                          start,
-                                          stop,
-                                          describe,
-                                          open_device,
-                                          close_device,
-                                          allocate_storage,
-                                          host_memory_free,
-                                          host_memory_write,
-                                          host_memory_read,
-                                          .wait = host_memory_wait,
-                                          .supports = supports,
-                                          .create_program = create_program,
-                                          .destroy_program = destroy_program,
-                                          .run = run};
+    static graft_backend backend;
+    backend = wrapper_backend;
+    backend.start = start;
+    backend.supports = supports;
+    backend.create_program = create_program;
+    backend.destroy_program = destroy_program;
+    backend.run = run;
     return &backend;
 }

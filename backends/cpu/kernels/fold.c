@@ -105,10 +105,36 @@ INLINE void sweep_vectors(intake kind, const sweep *in, const uint32_t *a, const
         write_tally(kind, tally + i * LANES, sums[i], in->first);
 }
 
+/* Where all rows multiply by the same b, as in a depthwise convolution, several share its loads. */
+INLINE void sweep_rows(const sweep *in, int64_t row, int64_t vectors, const int64_t rows)
+{
+    for (int64_t vector = 0; vector < vectors; vector++) {
+        const uint32_t *a = in->a.at + row * in->a.row_step + vector * in->a.column_step;
+        const uint32_t *b = in->b.at + vector * in->b.column_step;
+        floats sums[SHARING_ROWS];
+        UNROLLED for (int64_t i = 0; i < rows; i++) sums[i] = repeated(0);
+        for (const int64_t *term = in->terms; term < in->terms + in->count; term += in->spacing) {
+            const floats factor = *(const floats *)(b + term[OFFSETS_PITCH]);
+            UNROLLED for (int64_t i = 0; i < rows; i++) sums[i] +=
+                *(const floats *)(a + *term + i * in->a.row_step) * factor;
+        }
+        UNROLLED for (int64_t i = 0; i < rows; i++)
+            write_tally(TAKE_SUM, in->tally + ((row + i) * vectors + vector) * LANES,
+                        (partial){sums[i]}, in->first);
+    }
+}
+
 INLINE void sweep_down(intake kind, const sweep in)
 {
     const int64_t vectors = divide_up(in.columns, LANES);
-    for (int64_t row = 0; row < in.rows; row++) {
+    int64_t row = 0;
+    if (kind == TAKE_PRODUCT && !in.b.row_step) {
+        for (; row + SHARING_ROWS <= in.rows; row += SHARING_ROWS)
+            sweep_rows(&in, row, vectors, SHARING_ROWS);
+        for (; row + SHARING_ROWS / 2 <= in.rows; row += SHARING_ROWS / 2)
+            sweep_rows(&in, row, vectors, SHARING_ROWS / 2);
+    }
+    for (; row < in.rows; row++) {
         for (int64_t done = 0; done < vectors;) {
             const uint32_t *a = in.a.at + row * in.a.row_step + done * in.a.column_step;
             const uint32_t *b = in.b.at + row * in.b.row_step + done * in.b.column_step;
@@ -342,8 +368,11 @@ void fold_unit(const job *work, workspace *space, int64_t unit)
     tile out;
     clear_tile(&out);
     if (unit) {
-        out.point[column_axis] = unit % work->column_units * work->columns;
-        unit /= work->column_units;
+        const int64_t divisor =
+            work->columns_lead ? work->units / work->column_units : work->column_units;
+        out.point[column_axis] =
+            (work->columns_lead ? unit / divisor : unit % divisor) * work->columns;
+        unit = work->columns_lead ? unit % divisor : unit / divisor;
         out.point[row_axis] = unit % work->row_units * work->rows;
         set_point(loops, 0, row_axis, unit / work->row_units, out.point);
     }
