@@ -4,7 +4,8 @@
  * that begins with `size` only grows at its end, and every other struct is frozen.
  *
  * The core validates each command before a plugin sees it, and calls a device from one thread at
- * a time. A plugin reports failure with a status and a message; it never aborts, exits or prints.
+ * a time; different devices may run at once. A plugin reports failure with a status and a message;
+ * it never aborts, exits or prints.
  */
 #ifndef GRAFT_BACKEND_H
 #define GRAFT_BACKEND_H

@@ -1,4 +1,8 @@
-/* Devices, chosen through config files. */
+/* Devices, chosen through config files.
+ *
+ * A device and all that lives on it belong to one thread at a time, freeing included. Different
+ * devices are independent, even on one GPU. docs/embedding.md has the whole contract.
+ */
 #ifndef GRAFT_DEVICE_H
 #define GRAFT_DEVICE_H
 
@@ -21,7 +25,8 @@ typedef struct graft_device_params {
     const char *library; /* a plugin's path, to use in place of the configured ones */
     bool full_precision; /* ignore the config's `precision = bfloat16` */
 
-    /* Called for as long as the device lives, possibly from several threads at once. */
+    /* Called for as long as the device lives, possibly from several threads at once. It must not
+     * call Graft. */
     void (*log)(void *user, graft_log_level level, const char *message);
     void *log_user;
     graft_log_level log_level; /* the most detailed level wanted */

@@ -105,15 +105,6 @@ static const char *describe_process(void)
     return text_string(&out);
 }
 
-static void expect_same(const char *before, const char *after)
-{
-    size_t line = 0;
-    for (size_t at = 0; before[at] && before[at] == after[at]; at++)
-        line = before[at] == '\n' ? at + 1 : line;
-    require(!strcmp(before, after), "\"%.*s\" became \"%.*s\"", (int)strcspn(before + line, "\n"),
-            before + line, (int)strcspn(after + line, "\n"), after + line);
-}
-
 static void be_unusual(int rounding)
 {
     assert_non_null(setlocale(LC_ALL, "de_DE"));
@@ -129,6 +120,18 @@ static void be_unusual(int rounding)
 static int be_usual(void **state)
 {
     return fesetenv(FE_DFL_ENV) || !setlocale(LC_ALL, "C");
+}
+
+/* It ends the unusual state, in which cmocka could not report. */
+static void expect_unchanged(const char *before)
+{
+    const char *after = describe_process();
+    be_usual(NULL);
+    size_t line = 0;
+    for (size_t at = 0; before[at] && before[at] == after[at]; at++)
+        line = before[at] == '\n' ? at + 1 : line;
+    require(!strcmp(before, after), "\"%.*s\" became \"%.*s\"", (int)strcspn(before + line, "\n"),
+            before + line, (int)strcspn(after + line, "\n"), after + line);
 }
 
 static int settle_in(void **state)
@@ -153,8 +156,7 @@ static void visit(const char *name, const char *config)
     be_unusual(FE_UPWARD);
     const char *before = describe_process();
     tour_briefly(name, config, "unusual");
-    expect_same(before, describe_process());
-    be_usual(NULL);
+    expect_unchanged(before);
     require(threads_started && !threads_open_to_signals, "%d of %d threads take signals",
             threads_open_to_signals, threads_started);
     tour_briefly(name, config, "usual");
@@ -195,8 +197,7 @@ static void every_format_and_call_does(void **state)
         be_unusual(roundings[i]);
         const char *before = describe_process();
         tour_everything("directed");
-        expect_same(before, describe_process());
-        be_usual(NULL);
+        expect_unchanged(before);
         shell_done("diff -r nearest directed; rm -r directed");
     }
     assert_int_equal(threads_open_to_signals, 0);
