@@ -27,7 +27,8 @@ static graft_device *share_device(engine *host, graft_error *error)
 {
     graft_vulkan_params params = {.instance = host->instance,
                                   .api_version = VK_API_VERSION_1_1,
-                                  .physical_device = host->gpu};
+                                  .physical_device = host->gpu,
+                                  .graft.full_precision = true};
     graft_vulkan_wishes wishes;
     if (!graft_vulkan_wish(&params, &wishes, error))
         return NULL;
