@@ -78,6 +78,24 @@ static void embedding(trial *test, const int *settings)
     expect_gradients(test, graft_gather(table, 0, rows), 1, &table);
 }
 
+static void scattering(trial *test, const int *settings)
+{
+    graft_node *x = uniform(test, GRAFT_SHAPE(3, 7, 5), GRAFT_CHANNELS_LAST);
+    graft_node *places = graft_scale(uniform(test, GRAFT_SHAPE(3, 11, 5), GRAFT_ROW_MAJOR), 8);
+    expect_gradients(test, graft_gather(x, 1, graft_cast(places, GRAFT_INT32)), 1, &x);
+}
+
+/* Each part is a command that writes its own stretch of one array. */
+static void many_parts(trial *test, const int *settings)
+{
+    graft_node *x = uniform(test, GRAFT_SHAPE(3, 4, 5), GRAFT_CHANNELS_LAST);
+    graft_node *parts[] = {x, graft_exp(x), graft_reduce(x, GRAFT_REDUCE_SUM, 2), x,
+                           graft_slice(x, 1, 1, 3, 1)};
+    expect(test, "the rows", graft_concat(5, (graft_node *[]){x, x, parts[1], x, x}, 0),
+           GRAFT_OUTPUTS_LAST);
+    expect_gradients(test, graft_tanh(graft_concat(LENGTH(parts), parts, 1)), 1, &x);
+}
+
 static void joining(trial *test, const int *settings)
 {
     graft_node *x = uniform(test, GRAFT_SHAPE(2, 4, 5, 6), GRAFT_CHANNELS_LAST);
@@ -211,7 +229,9 @@ const conform_case graph_cases[] = {
     {"gradients/rearranging", rearranging},
     {"gradients/small-table", embedding, {20}},
     {"gradients/large-table", embedding, {300}},
+    {"gradients/scattering", scattering},
     {"gradients/joining", joining},
+    {"gradients/many-parts", many_parts},
     {"fusion/perceptron", perceptron, {7, 13, 20, 5}, run_fused_and_unfused},
     {"fusion/convolutional", convolutional, {0}, run_fused_and_unfused},
     {"fusion/pooled", pooled, {8, 16, 8, 1}},

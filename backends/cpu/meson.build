@@ -13,6 +13,10 @@ kernel_arguments += cc.get_supported_arguments('-fvect-cost-model=very-cheap',
   '-fno-tree-slp-vectorize', '-fno-tree-loop-distribute-patterns')
 # gcc fuses multiplications and additions only with this, and sums would round differently at -O1.
 kernel_arguments += cc.get_supported_arguments('-fexpensive-optimizations')
+# The last vector of a row reaches into other threads' slices, and those lanes are dropped.
+if get_option('b_sanitize') == 'thread'
+  kernel_arguments += '-fno-sanitize=thread'
+endif
 kernels = []
 foreach name, arguments : instruction_sets
   kernels += static_library('kernels-' + name,

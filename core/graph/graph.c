@@ -83,13 +83,33 @@ static uint64_t hash_words(uint64_t hash, const void *words, size_t bytes)
     return hash;
 }
 
+static graft_node **bucket_of(const graft_graph *graph, uint64_t hash)
+{
+    return &graph->buckets[hash >> 32 & ((uint64_t)graph->capacity - 1)];
+}
+
+static graft_node **assignments_bucket(const graft_graph *graph, const graft_array *array)
+{
+    return bucket_of(graph, hash_words(0, &(uint64_t){(uintptr_t)array}, sizeof(uint64_t)));
+}
+
+graft_node *graph_assignment(const graft_graph *graph, const graft_array *array)
+{
+    graft_node *node = graph->count ? *assignments_bucket(graph, array) : NULL;
+    while (node && (node->kind != &assign_kind || node->attributes.array != array))
+        node = node->next_in_bucket;
+    return node;
+}
+
 static graft_node **bucket(const graft_graph *graph, const graft_node *node)
 {
+    if (node->kind == &assign_kind)
+        return assignments_bucket(graph, node->attributes.array);
     uint64_t hash = hash_words((uintptr_t)node->kind, node->inputs,
                                (size_t)node->input_count * sizeof(graft_node *));
     hash = hash_words(hash, node->shape.sizes, (size_t)node->shape.rank * sizeof(int64_t));
     hash = hash_words(hash, &node->attributes, offsetof(node_attributes, window) + sizeof(int32_t));
-    return &graph->buckets[hash >> 32 & ((uint64_t)graph->capacity - 1)];
+    return bucket_of(graph, hash);
 }
 
 static bool same_node(const graft_node *a, const graft_node *b)

@@ -94,6 +94,8 @@ static inline int operand_count(const graft_node *node)
 /* Returns the equal node if the graph has one, else a copy of the draft. The graph is that of the
  * inputs unless the draft names it. */
 graft_node *node_add(graft_node draft);
+/* The newest assignment to the array, or NULL. */
+graft_node *graph_assignment(const graft_graph *graph, const graft_array *array);
 /* Records the graph's first error, and returns NULL. */
 graft_node *graph_fail(graft_graph *graph, const char *format, ...) PRINTF(2);
 graft_node *graph_fail_memory(graft_graph *graph);

@@ -91,24 +91,16 @@ graft_node *random_event(graft_node *bits, double chance)
     return graft_less(bits, node_like(bits, floor(chance * 0x1p32)));
 }
 
-static graft_node *find_assignment(const graft_graph *graph, const graft_array *array)
-{
-    for (int id = graph->count - 1; id >= 0; id--)
-        if (graph->nodes[id]->kind == &assign_kind && graph->nodes[id]->attributes.array == array)
-            return graph->nodes[id];
-    return NULL;
-}
-
 graft_node *node_latest(graft_graph *graph, graft_array *array)
 {
-    graft_node *assignment = find_assignment(graph, array);
+    graft_node *assignment = graph_assignment(graph, array);
     return assignment ? assignment->inputs[0] : graft_input(graph, array);
 }
 
 void node_reassign(graft_array *array, graft_node *value)
 {
     static const node_kind replaced = {.name = "replaced", .role = NODE_IDENTITY};
-    graft_node *assignment = value ? find_assignment(value->graph, array) : NULL;
+    graft_node *assignment = value ? graph_assignment(value->graph, array) : NULL;
     if (assignment)
         assignment->kind = &replaced;
     graft_assign(array, value);

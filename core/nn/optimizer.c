@@ -6,6 +6,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+enum { BUCKETS = 509 };
+
 typedef struct weight_state {
     graft_array *weights;
     graft_array *arrays[GRAFT_MAX_OPTIMIZER_STATES]; /* NULL where the rule keeps nothing */
@@ -17,7 +19,7 @@ struct graft_optimizer {
     graft_optimizer_rule *rule;
     void *user;
     const char *const *state_names;
-    weight_state *states;
+    weight_state *states[BUCKETS]; /* by the weights' address */
 };
 
 graft_node *optimizer_listed_rule(void *settings, graft_update *now)
@@ -60,10 +62,12 @@ void graft_optimizer_free(graft_optimizer *optimizer)
 {
     if (!optimizer)
         return;
-    for (weight_state *state = optimizer->states; state; state = state->next) {
-        graft_array_free(state->weights);
-        for (int i = 0; i < GRAFT_MAX_OPTIMIZER_STATES; i++)
-            graft_array_free(state->arrays[i]);
+    for (int bucket = 0; bucket < BUCKETS; bucket++) {
+        for (weight_state *state = optimizer->states[bucket]; state; state = state->next) {
+            graft_array_free(state->weights);
+            for (int i = 0; i < GRAFT_MAX_OPTIMIZER_STATES; i++)
+                graft_array_free(state->arrays[i]);
+        }
     }
     arena_free(&optimizer->memory);
     free(optimizer);
@@ -71,7 +75,7 @@ void graft_optimizer_free(graft_optimizer *optimizer)
 
 static weight_state *find_state(const graft_optimizer *optimizer, const graft_array *weights)
 {
-    weight_state *state = optimizer ? optimizer->states : NULL;
+    weight_state *state = optimizer ? optimizer->states[(uintptr_t)weights % BUCKETS] : NULL;
     while (state && state->weights != weights)
         state = state->next;
     return state;
@@ -98,8 +102,9 @@ static weight_state *state_of(graft_optimizer *optimizer, graft_array *weights)
         return state;
     state = ARENA_NEW(&optimizer->memory, weight_state, 1);
     if (state) {
-        *state = (weight_state){.weights = array_retain(weights), .next = optimizer->states};
-        optimizer->states = state;
+        weight_state **bucket = &optimizer->states[(uintptr_t)weights % BUCKETS];
+        *state = (weight_state){.weights = array_retain(weights), .next = *bucket};
+        *bucket = state;
     }
     return state;
 }

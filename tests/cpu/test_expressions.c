@@ -6,15 +6,17 @@
 enum { ROWS = 5, COLUMNS = 37, COUNT = ROWS * COLUMNS, LETTERS = 5 };
 
 /* In postfix. Small letters are floats, and capitals unsigned words. ? selects, $ casts to int32, #
- * to uint32 and . to float32. Together they reach every pair of operations that runs as one. */
+ * to uint32 and . to float32; r, x and f are sqrt, exp and erf. Together they reach every pair of
+ * operations that runs as one. */
 static const char *const formulas[] = {
-    "ab*c+",     "cab*+",     "ab*c-",   "cab*-",   "ab*cd*+",    "ab*c*",      "ab*c*de*+",
-    "de*ab*c*+", "ab*c*d+",   "ab-c*",   "ab-c*d+", "cab*-d*",    "edcab*-*+",  "ab*c+d*",
-    "ab*c+d*e+", "ab+c+",     "arb+",    "carb+/",  "ab*crd+/",   "eab*crd+/-", "ab+cv",
-    "ab*c+dv",   "ab-c*d+ev", "ab+cvdn", "ab<cd?",  "AB&CD&=cd?", "AB&$cd?",    "AB{C^",
-    "CAB}^",     "AB}C&",     "AB}C+",   "AB<#C+",  "AB|C|",      "AB+C|",      "AB{C|",
-    "AB-CD+|",   "CD+AB-|E|", "AB^C&",   "AB*C}",   "AB}$.",      "AB}$.c*",    "A$.b*",
-    "A$.b*c+",   "AB<cd?",    "AB&C+",
+    "ab*c+",     "cab*+",     "ab*c-",   "cab*-",    "ab*cd*+",    "ab*c*",      "ab*c*de*+",
+    "de*ab*c*+", "ab*c*d+",   "ab-c*",   "ab-c*d+",  "cab*-d*",    "edcab*-*+",  "ab*c+d*",
+    "ab*c+d*e+", "ab+c+",     "arb+",    "carb+/",   "ab*crd+/",   "eab*crd+/-", "ab+cv",
+    "ab*c+dv",   "ab-c*d+ev", "ab+cvdn", "ab<cd?",   "AB&CD&=cd?", "AB&$cd?",    "AB{C^",
+    "CAB}^",     "AB}C&",     "AB}C+",   "AB<#C+",   "AB|C|",      "AB+C|",      "AB{C|",
+    "AB-CD+|",   "CD+AB-|E|", "AB^C&",   "AB*C}",    "AB}$.",      "AB}$.c*",    "A$.b*",
+    "A$.b*c+",   "AB<cd?",    "AB&C+",   "abvc*",    "abvcn",      "ab*cn",      "ab-x",
+    "ab*x",      "ab-xc/",    "ab*cnx",  "ab*cnxd+", "eab*cnxd+/", "ab*f",       "ab*fc*d+",
 };
 
 static graft_node *apply(char symbol, graft_node **stack, int *depth)
@@ -33,8 +35,8 @@ static graft_node *apply(char symbol, graft_node **stack, int *depth)
         return graft_apply(ops[found - binary], in[0], in[1], NULL);
     if (symbol == '?')
         return graft_select(in[0], in[1], in[2]);
-    if (symbol == 'r')
-        return graft_sqrt(in[0]);
+    if (strchr("rxf", symbol))
+        return (symbol == 'r' ? graft_sqrt : symbol == 'x' ? graft_exp : graft_erf)(in[0]);
     return graft_cast(in[0], symbol == '$'   ? GRAFT_INT32
                              : symbol == '#' ? GRAFT_UINT32
                                              : GRAFT_FLOAT32);
@@ -86,13 +88,64 @@ static void joined_operations_compute_what_their_parts_do(void **state)
         const float *own = compute(devices[0], arrays[0], formulas[row]);
         const float *wanted = compute(devices[1], arrays[1], formulas[row]);
         for (int i = 0; i < COUNT; i++)
-            require(fabsf(own[i] - wanted[i]) <= (strchr(formulas[row], 'r') ? 1e-6f : 0),
+            require(fabsf(own[i] - wanted[i]) <= (strchr(formulas[row], 'r') ? 1e-6f
+                                                  : strpbrk(formulas[row], "xf")
+                                                      ? 4e-7f * fabsf(wanted[i])
+                                                      : 0),
                     "%s gives %g; expected %g", formulas[row], (double)own[i], (double)wanted[i]);
     }
     for (int i = 0; i < 2; i++) {
         for (int letter = 0; letter < 2 * LETTERS; letter++)
             graft_array_free(arrays[i][letter]);
         graft_device_free(devices[i]);
+    }
+}
+
+/* Evenly spaced bit patterns, and then the floats nearest to the zeros of sine and cosine. */
+static float *sweep_floats(int64_t count, int64_t zeros)
+{
+    float *x = ARENA_NEW(&test_memory, float, count + zeros);
+    for (int64_t i = 0; i < count; i++)
+        x[i] = bits_float((uint32_t)(i * (((int64_t)1 << 32) / count - 1)));
+    for (int64_t i = 0; i < zeros; i++)
+        x[count + i] = (float)((double)i * M_PI_2);
+    return x;
+}
+
+static void functions_are_accurate_over_all_floats(void **state)
+{
+    enum { SWEPT = 1 << 18, ZEROS = 50000 };
+    static const char *const sets[] = {"baseline", "avx2", "avx512"};
+    static const struct {
+        graft_node *(*ours)(graft_node *x);
+        double (*exact)(double x);
+        double roundings;
+    } functions[] = {{graft_exp, exp, 3},
+                     {graft_tanh, tanh, 6},
+                     {graft_erf, erf, 5},
+                     {graft_sin, sin, 5},
+                     {graft_cos, cos, 5}};
+    const float *x = sweep_floats(SWEPT, ZEROS);
+    for (size_t set = 0; set < LENGTH(sets); set++) {
+        graft_device *device = try_device("cpu", FORMAT("[cpu]\ninstructions = %s", sets[set]));
+        for (size_t row = 0; device && row < LENGTH(functions); row++) {
+            graft_array *array = float_array(device, GRAFT_SHAPE(SWEPT + ZEROS), x);
+            graft_graph *graph = graft_graph_create(&last_error);
+            const float *y =
+                evaluate(device, graph, functions[row].ours(graft_input(graph, array)));
+            for (int i = 0; i < SWEPT + ZEROS; i++) {
+                const double exact = functions[row].exact((double)x[i]);
+                const double allowed = functions[row].roundings * 0x1p-24 * fabs(exact) + 0x1p-125;
+                require(isnan(exact)
+                            ? isnan(y[i])
+                            : y[i] == (float)exact || fabs((double)y[i] - exact) <= allowed,
+                        "%s: function %zu of %a is %a, not %a", sets[set], row, (double)x[i],
+                        (double)y[i], exact);
+            }
+            graft_graph_free(graph);
+            graft_array_free(array);
+        }
+        graft_device_free(device);
     }
 }
 
@@ -122,4 +175,4 @@ static void shared_counters_give_the_same_numbers(void **state)
 }
 
 RUN_TESTS(TEST(joined_operations_compute_what_their_parts_do),
-          TEST(shared_counters_give_the_same_numbers))
+          TEST(functions_are_accurate_over_all_floats), TEST(shared_counters_give_the_same_numbers))

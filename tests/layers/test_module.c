@@ -89,6 +89,46 @@ static void gradients_add_up_until_a_step(void **state)
     graft_device_free(device);
 }
 
+static void inputs_are_used_in_place_and_watched(void **state)
+{
+    graft_device *device = open_device("cpu", NULL);
+    graft_module *module = make_module(device, (graft_module_params){"scale", GRAFT_SHAPE(1)});
+    graft_array *weight = graft_module_parameter(module, "0.weight", &last_error);
+    write_floats(weight, (float[]){2});
+    graft_array *a = float_array(device, GRAFT_SHAPE(1, 1), (float[]){3});
+    graft_array *b = float_array(device, GRAFT_SHAPE(1, 1), (float[]){5});
+    /* Input and gradient trade places, and then the input's gradient comes back as a gradient. */
+    graft_array *back = NULL;
+    for (int turn = 0; turn < 3; turn++) {
+        assert_done(graft_module_forward(module, turn % 2 ? b : a, GRAFT_TRAINING, &last_error));
+        back = graft_module_backward(module, turn % 2 ? a : b, &last_error);
+        assert_near(*read_floats(back).values, turn % 2 ? 6 : 10, 0);
+    }
+    assert_near(*read_floats(graft_module_backward(module, back, &last_error)).values, 20, 0);
+    assert_near(*gradient_named(module, "0.weight").values, 3 * 15 + 3 * 10, 0);
+
+    write_floats(a, (float[]){4});
+    assert_refused(graft_module_backward(module, b, &last_error), "the input has changed");
+    assert_done(graft_module_forward(module, a, GRAFT_TRAINING, &last_error));
+    graft_graph *graph = graft_graph_create(NULL);
+    graft_assign(a, graft_input(graph, b));
+    run_times(device, graph, 1);
+    assert_refused(graft_module_backward(module, b, &last_error), "the input has changed");
+
+    const graft_array_params pictures = {GRAFT_SHAPE(1, 1, 2, 2), .layout = GRAFT_CHANNELS_LAST};
+    graft_array *turned = graft_array_create(device, &pictures, &last_error);
+    write_floats(turned, (float[]){1, 2, 3, 4});
+    assert_near(
+        read_floats(graft_module_forward(module, turned, GRAFT_INFERENCE, &last_error)).values[2],
+        6, 0);
+    graft_graph_free(graph);
+    graft_array_free(turned);
+    graft_array_free(a);
+    graft_array_free(b);
+    graft_module_free(module);
+    graft_device_free(device);
+}
+
 static void frozen_and_masked_weights_stay(void **state)
 {
     graft_device *device = open_device("cpu", NULL);
@@ -294,7 +334,8 @@ static void files_round_trip_and_bad_ones_change_nothing(void **state)
 }
 
 RUN_TESTS(TEST(calls_a_graph_and_graft_train_agree), TEST(gradients_add_up_until_a_step),
-          TEST(frozen_and_masked_weights_stay), TEST(recurrent_state_carries_between_calls),
+          TEST(inputs_are_used_in_place_and_watched), TEST(frozen_and_masked_weights_stay),
+          TEST(recurrent_state_carries_between_calls),
           TEST(a_moved_module_goes_on_as_if_it_had_stayed),
           TEST(branches_share_weights_and_statistics),
           TEST(an_activation_a_loss_and_an_optimizer_come_from_ops),
