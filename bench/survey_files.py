@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 import pandas as pd
 import torch
 from binding import DataParams, host_tensor
@@ -187,15 +188,35 @@ def model_contest(suffix: str, saves: bool, deep: bool, trial: Trial) -> Contest
     save = saver(trial, "model", model, bytes(path))
     save()
     if not saves:
-        read: Any = onnx.load if suffix == "onnx" else read_weights
+        read: Any = open_session if suffix == "onnx" else read_weights
         return Contest(loader(trial, "model", bytes(path)), lambda: read(path))
-    if suffix == "onnx":
-        return Contest(save, synced(partial(onnx.save, onnx.load(path)), path))
     weights = read_weights(source)
+    if suffix == "onnx":
+        return Contest(save, synced(partial(write_onnx, weights), path))
     if suffix == "npz":
         arrays = {name: it.numpy() for name, it in weights.items()}
         return Contest(save, synced(lambda path: np.savez(path, **arrays), path))
     return Contest(save, synced(partial(save_file, weights), path))
+
+
+def open_session(path: Path) -> Any:
+    """onnx.load only parses, where Graft gives a checked model that can run."""
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    settings.intra_op_num_threads = 1
+    settings.add_session_config_entry("session.disable_prepacking", "1")
+    return onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
+
+
+def write_onnx(weights: dict[str, torch.Tensor], path: Path) -> None:
+    """From the weights, as Graft does, and not from a message that is ready."""
+    nodes = []
+    for layer in sorted({int(name.split(".")[0]) for name in weights}):
+        inputs = [f"x{layer}", f"{layer}.weight", f"{layer}.bias"]
+        nodes.append(onnx.helper.make_node("Gemm", inputs, [f"y{layer}"], transB=1))
+        nodes.append(onnx.helper.make_node("Relu", [f"y{layer}"], [f"x{layer + 2}"]))
+    tensors = [onnx.numpy_helper.from_array(it.numpy(), name) for name, it in weights.items()]
+    onnx.save(onnx.helper.make_model(onnx.helper.make_graph(nodes, "", [], [], tensors)), path)
 
 
 def read_weights(path: Path) -> dict[str, torch.Tensor]:
