@@ -365,29 +365,45 @@ static void finish_pool_gradient(lowering *work)
     finish_folds(work);
 }
 
+static void lower_pool_rectangles(const lowering *outer, int i);
+
+static void lower_pool_rectangle(lowering work, int i, int64_t start, int64_t windows,
+                                 int64_t phases, int64_t taps)
+{
+    int axis = SPACE + i;
+    int64_t stride = work.command->window.stride[i];
+    work.starts[OUTPUT][axis] = start - work.command->window.pad[i];
+    work.starts[LEFT][axis] = start / stride;
+    work.starts[RIGHT][axis] = start % stride;
+    add_loop(&work, AXIS_ROW, windows, ALONG(axis, stride), ALONG(axis, 1), STILL);
+    add_loop(&work, AXIS_ROW, phases, ALONG(axis, 1), STILL, ALONG(axis, 1));
+    add_loop(&work, AXIS_SUM, taps, STILL, ALONG(axis, -1), ALONG(axis, stride));
+    if (i + 1 < GRAFT_WINDOW_RANK)
+        lower_pool_rectangles(&work, i + 1);
+    else
+        finish_pool_gradient(&work);
+}
+
 /* A padded position is window * stride + phase. The picture covers at most three rectangles of
  * (window, phase): a partial stride, whole strides, and another partial one. */
 static void lower_pool_rectangles(const lowering *outer, int i)
 {
     const graft_window *window = &outer->command->window;
-    int axis = SPACE + i;
     int64_t stride = window->stride[i];
-    int64_t end = outer->command->output.shape.sizes[axis] + window->pad[i];
+    int64_t end = outer->command->output.shape.sizes[SPACE + i] + window->pad[i];
     for (int64_t start = window->pad[i]; start < end;) {
-        lowering work = *outer;
         int64_t phases = min64(stride - start % stride, end - start);
         int64_t windows = phases == stride ? (end - start) / stride : 1;
-        work.starts[OUTPUT][axis] = start - window->pad[i];
-        work.starts[LEFT][axis] = start / stride;
-        work.starts[RIGHT][axis] = start % stride;
-        add_loop(&work, AXIS_ROW, windows, ALONG(axis, stride), ALONG(axis, 1), STILL);
-        add_loop(&work, AXIS_ROW, phases, ALONG(axis, 1), STILL, ALONG(axis, 1));
-        add_loop(&work, AXIS_SUM, divide_up(window->size[i], stride), STILL, ALONG(axis, -1),
-                 ALONG(axis, stride));
-        if (i + 1 < GRAFT_WINDOW_RANK)
-            lower_pool_rectangles(&work, i + 1);
-        else
-            finish_pool_gradient(&work);
+        /* The phases from this one on have a tap fewer. */
+        int64_t fewer =
+            outer->taker.exact_taps && window->size[i] > stride ? window->size[i] % stride : 0;
+        int64_t leading = max64(0, min64(phases, fewer - start % stride));
+        if (leading)
+            lower_pool_rectangle(*outer, i, start, windows, leading,
+                                 divide_up(window->size[i], stride));
+        if (leading < phases)
+            lower_pool_rectangle(*outer, i, start + leading, windows, phases - leading,
+                                 divide_up(window->size[i] - fewer, stride));
         start += windows * phases;
     }
 }

@@ -120,6 +120,7 @@ typedef struct nest_taker {
     void *user;
     /* If not NULL, it is asked whether to take a convolution and its pooling as this one nest. */
     bool (*takes_pooled)(void *user, nest_list *out, const nest *loops);
+    bool exact_taps; /* a pooling's gradient takes more nests, and none looks past its window */
 } nest_taker;
 
 void nest_lower_for(nest_list *out, arena *memory, const graft_command_list *list,

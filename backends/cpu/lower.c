@@ -54,8 +54,9 @@ static void lower(planner work, const graft_command *command)
 {
     nest_list unused;
     work.command = command;
-    nest_lower(&unused, work.memory,
-               &(graft_command_list){.command_count = 1, .commands = &command}, take_nest, &work);
+    nest_lower_for(&unused, work.memory,
+                   &(graft_command_list){.command_count = 1, .commands = &command},
+                   (nest_taker){take_nest, &work, .exact_taps = true});
 }
 
 /* With no source, it fills the target with `bits`. */

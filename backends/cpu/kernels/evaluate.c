@@ -302,9 +302,28 @@ static void compute_densely(const instruction *next, const value *input, value *
     out->row_step = at->columns;
 }
 
+/* Whole vectors go straight to memory, and only the end of each row through the buffer. */
+static void compute_ragged(const instruction *next, const value *values, const value *buffer,
+                           const value *memory, const tile *at)
+{
+    static const int in_order[GRAFT_MAX_TERM_INPUTS] = {0, 1, 2, 3, 4, 5};
+    const int64_t whole = at->columns / LANES;
+    value ends[GRAFT_MAX_TERM_INPUTS];
+    for (int i = 0; i < next->input_count; i++) {
+        ends[i] = values[next->inputs[i]];
+        ends[i].at += whole * ends[i].column_step;
+    }
+    next->compute(ends, in_order, buffer, at->rows, 1);
+    next->compute(values, next->inputs, memory, at->rows, whole);
+    for (int64_t row = 0; row < at->rows; row++)
+        store_some(memory->at + row * memory->row_step + whole * LANES,
+                   *(const floats *)(buffer->at + row * buffer->row_step), at->columns % LANES);
+}
+
 void evaluate(const job *work, const routine *code, workspace *space, const tile *at)
 {
-    const bool whole = at->columns == at->pitch && !work->bypasses_cache;
+    const bool ragged = at->columns != at->pitch;
+    const bool direct = (!ragged || at->columns > 4 * (int64_t)LANES) && !work->bypasses_cache;
     const int64_t row_steps[] = {0, LANES, 0, at->pitch};
     value *const values = space->values;
     value *out = values;
@@ -320,8 +339,12 @@ void evaluate(const job *work, const routine *code, workspace *space, const tile
         *out = (value){space->scratch + next->buffer, row_steps[next->spread], wide ? LANES : 0};
         if (next->slow && 4 * at->columns <= 3 * at->pitch) {
             compute_densely(next, &values[next->inputs[0]], out, at);
+        } else if (next->compute && next->access && direct && ragged) {
+            const value buffer = *out;
+            *out = in_memory(work, code, space, at, next->access);
+            compute_ragged(next, values, &buffer, out, at);
         } else if (next->compute) {
-            if (next->access && whole)
+            if (next->access && direct)
                 *out = in_memory(work, code, space, at, next->access);
             next->compute(values, next->inputs, out, rows, vectors);
         } else if (next->op == GRAFT_OP_CONSTANT) {
@@ -330,7 +353,7 @@ void evaluate(const job *work, const routine *code, workspace *space, const tile
             *out = (value){at->results[next->slot], at->result_pitch, LANES};
         } else if (next->op == GRAFT_OP_PHILOX) {
             random_words(next, values, out, rows, vectors);
-        } else if (next->access && !(next->in_place && whole)) {
+        } else if (next->access && !(next->in_place && direct)) {
             transfer(work, code, space, at, next, out);
         }
     }
