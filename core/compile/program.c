@@ -1,7 +1,7 @@
 /* Drives the compiler, and hands its commands to the device. */
+#include "compile/program.h"
 #include "compile/compile.h"
 #include "compile/fallback.h"
-#include "compile/program.h"
 #include "compile/stream.h"
 
 #include <graft/program.h>

@@ -91,7 +91,8 @@ static bool port_take(const graft_module *module, pass *run, port *in, graft_arr
                       graft_error *error)
 {
     if (source->device != module->device)
-        return FAIL(error, GRAFT_INVALID, "an array of shape %s is on another device than the module",
+        return FAIL(error, GRAFT_INVALID,
+                    "an array of shape %s is on another device than the module",
                     shape_phrase(source->view.shape).chars);
     if (has_other_use(module, run, in, source)) {
         if (!copy_to_spare(module, in, source, error))
@@ -100,7 +101,8 @@ static bool port_take(const graft_module *module, pass *run, port *in, graft_arr
     }
     graft_program **programs[] = {&run->backward, &run->forward};
     for (int i = 0; i < 1 + (in == &run->input); i++) {
-        /* The last gradient may come back as an input, and the backward pass needs the two apart. */
+        /* The last gradient may come back as an input, and the backward pass needs the two apart.
+         */
         const bool clashes = !i && in == &run->input && source == run->given.array;
         if (*programs[i] && (clashes || !program_follow(*programs[i], in->array, source))) {
             graft_program_free(*programs[i]);
@@ -148,7 +150,8 @@ void module_forget(graft_module *module, bool all)
 }
 
 /* Brings the pass to the front, making it if need be. */
-static pass *find_pass(graft_module *module, const graft_array *x, graft_mode mode, graft_error *error)
+static pass *find_pass(graft_module *module, const graft_array *x, graft_mode mode,
+                       graft_error *error)
 {
     pass **link = &module->passes;
     for (int place = 1; *link; link = &(*link)->next, place++) {
@@ -222,9 +225,7 @@ graft_array *graft_module_forward(graft_module *module, graft_array *x, graft_mo
     if (!layers || !is_given(x, "inputs", error))
         return NULL;
     array_retain(x); /* it may be the output of a pass that is now dropped */
-    pass *run = check_indices(layers->calls, x, error)
-                    ? find_pass(module, x, mode, error)
-                    : NULL;
+    pass *run = check_indices(layers->calls, x, error) ? find_pass(module, x, mode, error) : NULL;
     module->can_go_back = run && port_take(module, run, &run->input, x, error) &&
                           (run->forward || compile_forward(module, run, error)) &&
                           graft_program_run(run->forward, 1, error);
@@ -236,7 +237,8 @@ graft_array *graft_module_forward(graft_module *module, graft_array *x, graft_mo
 
 static bool compile_backward(graft_module *module, pass *run, graft_error *error)
 {
-    if (!ensure(module, &run->input_gradient, result_like(run, run->input.array->view.shape), error) ||
+    if (!ensure(module, &run->input_gradient, result_like(run, run->input.array->view.shape),
+                error) ||
         !ensure(module, &run->value, (graft_array_params){0}, error))
         return false;
     graft_graph *graph = graft_graph_create(error);
@@ -291,9 +293,10 @@ static pass *go_back(graft_module *module, const char *loss, graft_array *given,
     bool done =
         module->can_go_back ||
         FAIL(error, GRAFT_INVALID, "a backward pass needs a forward pass since the last step");
-    done = done && (run->changes == run->input.array->changes ||
-                    FAIL(error, GRAFT_INVALID,
-                         "the input has changed since the forward pass, and the backward pass needs it"));
+    done = done &&
+           (run->changes == run->input.array->changes ||
+            FAIL(error, GRAFT_INVALID,
+                 "the input has changed since the forward pass, and the backward pass needs it"));
     done = done && (loss || shape_equal(shape, run->output->view.shape) ||
                     FAIL(error, GRAFT_INVALID, "the gradient has shape %s, but the output %s",
                          shape_phrase(shape).chars, shape_phrase(run->output->view.shape).chars));

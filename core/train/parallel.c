@@ -49,7 +49,8 @@ static void build_update(const trainer *run, graft_graph *graph)
         if (i >= run->trained_count)
             graft_assign(run->summed[i], sums[i]);
     }
-    const graft_step_params step = trainer_count_step(run, graph);
+    const graft_step_params step = trainer_step_params(run, graph);
+    graft_assign(run->step, graft_shift(step.step, 1));
     graft_optimizer_step(run->optimizer, (size_t)run->trained_count, run->summed, sums, &step);
 }
 

@@ -89,7 +89,8 @@ static bool report(loop *state, double loss)
             now->steps ? UNMEASURED : history_at(&now->past, now->past.epochs)->validation,
         .last = is_finished(run, &(graft_stop){0}),
         .streamed = run->source.chunk};
-    tidings stops = {params->progress && !params->progress(params->progress_user, &progress)};
+    const bool refused = params->progress && !params->progress(params->progress_user, &progress);
+    tidings stops = {refused ? 1.0f : 0.0f};
     return progress.last || (team_meet(&state->run.group, &stops, state->error) &&
                              (!(stops.wishes > 0) || cancel(state)));
 }
@@ -144,9 +145,10 @@ static bool run_shared_steps(loop *state, const stepper *steps, int64_t end, int
         if (!parallel_begin(run, steps, &news.loss, state->error) ||
             !check_loss(state, (double)news.loss, "loss"))
             return false;
-        news.wishes = now->steps < trainer_epoch_steps(run) &&
-                      (steps->batch > 1 || now->steps % MOST_JOINED_STEPS == 0) &&
-                      clock_seconds() >= state->next_report;
+        const bool due = now->steps < trainer_epoch_steps(run) &&
+                         (steps->batch > 1 || now->steps % MOST_JOINED_STEPS == 0) &&
+                         clock_seconds() >= state->next_report;
+        news.wishes = due ? 1.0f : 0.0f;
         if (!parallel_finish(run, &news, state->error) ||
             !check_loss(state, (double)news.loss, "loss") ||
             (steps_done(run) % STEPS_AN_ALIGNMENT == 0 && !parallel_align(run, state->error)))

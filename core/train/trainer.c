@@ -112,12 +112,10 @@ network trainer_network(const trainer *run, graft_graph *graph, share part)
                      .sample_count = part.count};
 }
 
-graft_step_params trainer_count_step(const trainer *run, graft_graph *graph)
+graft_step_params trainer_step_params(const trainer *run, graft_graph *graph)
 {
-    graft_node *step = graft_input(graph, run->step);
-    graft_assign(run->step, graft_shift(step, 1));
     return (graft_step_params){.rate = graft_input(graph, run->rate),
-                               .step = step,
+                               .step = graft_input(graph, run->step),
                                .schedule = run->params.schedule,
                                .epoch_steps = trainer_epoch_steps(run),
                                .total_steps = trainer_epoch_steps(run) * run->params.epochs,
@@ -133,19 +131,20 @@ static void build_step(const trainer *run, const stepper *out, graft_graph *grap
     graft_node *inputs;
     graft_node *targets;
     feed_take(&run->source, graph, out->batch, &inputs, &targets);
-    const graft_step_params step =
-        run->group.ranks ? (graft_step_params){0} : trainer_count_step(run, graph);
+    if (!run->group.ranks)
+        graft_assign(run->step, graft_shift(net.step, 1));
     forward_pass pass = state_forward(
         state, &net, augment_apply(&net, run->augmentation, state->info.input, inputs));
-    graft_node *losses = state_losses(state, pass, targets);
     if (run->group.ranks) {
-        parallel_contribute(run, part, losses, state_objective(state, pass, targets));
+        parallel_contribute(run, part, state_losses(state, pass, targets),
+                            state_objective(state, pass, targets));
         return;
     }
-    graft_assign(out->losses, graft_add(graft_input(graph, out->losses), losses));
-    graft_optimizer_minimize(
-        run->optimizer, graft_scale(state_objective(state, pass, targets), 1 / (double)out->batch),
-        (size_t)run->trained_count, run->summed, &step);
+    graft_assign(out->losses,
+                 graft_add(graft_input(graph, out->losses), state_losses(state, pass, targets)));
+    graft_node *loss = graft_scale(state_objective(state, pass, targets), 1 / (double)out->batch);
+    const graft_step_params step = trainer_step_params(run, graph);
+    graft_optimizer_minimize(run->optimizer, loss, (size_t)run->trained_count, run->summed, &step);
 }
 
 /* For up to `count` samples a run. Starting a step on one sample can cost more than the step, so

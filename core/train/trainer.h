@@ -92,10 +92,9 @@ static inline int64_t trainer_epoch_steps(const trainer *run)
 
 uint32_t trainer_fingerprint(trainer *run);
 
-/* For a step's graph: the layers as they train; and the counting of the step, which gives what the
- * optimizer needs to know of it. */
+/* For a step's graph: the layers as they train, and what the optimizer needs to know. */
 network trainer_network(const trainer *run, graft_graph *graph, share part);
-graft_step_params trainer_count_step(const trainer *run, graft_graph *graph);
+graft_step_params trainer_step_params(const trainer *run, graft_graph *graph);
 
 /* Reads the weights into the state, or into `values` if that is not NULL. They must be finite. */
 bool trainer_download(trainer *run, void **values, graft_error *error);
