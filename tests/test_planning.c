@@ -74,10 +74,8 @@ static bool conflict(const nest_list *list, const uint64_t *at_a, const nest *fi
                      const uint64_t *at_b, const nest *second)
 {
     const uint64_t *bytes = list->array_bytes.items;
-    for (const nest_access *a = first->accesses.items;
-         a < first->accesses.items + first->accesses.count; a++) {
-        for (const nest_access *b = second->accesses.items;
-             b < second->accesses.items + second->accesses.count; b++) {
+    FOR_EACH (a, first->accesses) {
+        FOR_EACH (b, second->accesses) {
             bool placed = at_a && a->array >= BINDINGS && b->array >= BINDINGS;
             bool shared = placed ? at_a[a->array] < at_b[b->array] + bytes[b->array] &&
                                        at_b[b->array] < at_a[a->array] + bytes[a->array]

@@ -37,8 +37,7 @@ void access_span(const nest *loops, const nest_access *access, int first_axis, i
 void nest_count_bytes(nest *loops)
 {
     loops->bytes = 0;
-    for (const nest_access *access = loops->accesses.items;
-         access < loops->accesses.items + loops->accesses.count; access++) {
+    FOR_EACH (access, loops->accesses) {
         double touched = access->array != GRAFT_NO_ARRAY;
         for (int axis = 0; axis < loops->rank; axis++)
             touched *= access->strides[axis] || (access->choices && loops->roles[axis] != AXIS_SUM)

@@ -54,13 +54,12 @@ void nest_postpone(nest_list *list, double most_flops, double most_bytes)
         ARENA_NEW(list->memory, bool, list->array_bytes.count); /* by a nest that stays */
     for (int index = list->nests.count - 1; index >= 0; index--) {
         nest *loops = list->nests.items[index];
-        const nest_access *end = loops->accesses.items + loops->accesses.count;
         const nest *sum = loops->pieces ? loops->pieces : loops;
         const bool sums = sum->product || sum->fold_count;
         bool moves = sum->flops <= most_flops && sum->bytes <= most_bytes && !loops->body &&
                      (sums || sum->bytes > SMALLEST_UPDATE);
         int from_end = loops->pieces || !sums ? 1 : 2;
-        for (const nest_access *access = loops->accesses.items; access < end; access++) {
+        FOR_EACH (access, loops->accesses) {
             if (access->array == GRAFT_NO_ARRAY)
                 continue;
             from_end = (int)max64(from_end, 1 + (access->written ? read : written)[access->array]);
@@ -68,7 +67,7 @@ void nest_postpone(nest_list *list, double most_flops, double most_bytes)
         }
         if (moves)
             loops->wave = (int)max64(loops->wave, list->wave_count - from_end);
-        for (const nest_access *access = loops->accesses.items; access < end; access++) {
+        FOR_EACH (access, loops->accesses) {
             if (access->array == GRAFT_NO_ARRAY)
                 continue;
             int *next = &(access->written ? written : read)[access->array];
@@ -129,8 +128,7 @@ bool nest_can_overlap(const nest_list *list)
     uint64_t doubled = 0;
     for (int index = 0; index < list->nests.count && !list->nests.items[index]->wave; index++) {
         const nest *loops = list->nests.items[index];
-        for (const nest_access *access = loops->accesses.items;
-             access < loops->accesses.items + loops->accesses.count; access++) {
+        FOR_EACH (access, loops->accesses) {
             if (access->array >= list->binding_count)
                 doubled += list->array_bytes.items[access->array];
             else if (access->array != GRAFT_NO_ARRAY &&

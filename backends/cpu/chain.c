@@ -46,8 +46,7 @@ static array_use *use_of(builder *work, const nest_access *access)
 }
 
 #define EACH_ARRAY_ACCESS(access, loops)                                                           \
-    for (const nest_access *(access) = (loops)->accesses.items;                                    \
-         (access) < (loops)->accesses.items + (loops)->accesses.count; (access)++)                 \
+    FOR_EACH (access, (loops)->accesses)                                                           \
         if ((access)->array != GRAFT_NO_ARRAY)
 
 /* Each iteration of the lead axis must stay within its own stretch of the period. Other axes, and
@@ -86,8 +85,8 @@ static extent extended(extent size, const nest *loops)
     const job *plan = loops->plan;
     const int64_t length = loops->sizes[plan->lead];
     double bytes = 0;
-    EACH_ARRAY_ACCESS(access, loops)
-    bytes += (double)(llabs(access->strides[plan->lead]) * length) * sizeof(float);
+    EACH_ARRAY_ACCESS (access, loops)
+        bytes += (double)(llabs(access->strides[plan->lead]) * length) * sizeof(float);
     const int64_t least = divide_up(plan->least_slice, plan->work < 8 * PARALLEL_CYCLES ? 4 : 1);
     return (extent){common_divisor(length, size.samples),
                     fmax(size.thinnest, (double)least / (double)length),
@@ -122,16 +121,14 @@ static bool try_to_join(builder *work, nest *loops)
     const extent size = extended(work->size, loops);
     if (!is_worth_slicing(work, size))
         return false;
-    EACH_ARRAY_ACCESS(access, loops)
-    {
+    EACH_ARRAY_ACCESS (access, loops) {
         const array_use *use = use_of(work, access);
         const int64_t period = period_of(loops, access);
         if ((access->written || use->written) &&
             (period == MIXED || (use->period && use->period != period)))
             return false;
     }
-    EACH_ARRAY_ACCESS(access, loops)
-    {
+    EACH_ARRAY_ACCESS (access, loops) {
         array_use *use = use_of(work, access);
         const int64_t period = period_of(loops, access);
         use->period = use->period && use->period != period ? MIXED : period;
@@ -153,8 +150,7 @@ static void begin_attempt(builder *work)
 /* In a scan, threads that wrote to the same cache line would take it from each other every step. */
 static void add_locals(builder *work, const nest *loops, chain *made, bool whole_scan)
 {
-    EACH_ARRAY_ACCESS(access, loops)
-    {
+    EACH_ARRAY_ACCESS (access, loops) {
         array_use *use = use_of(work, access);
         uint64_t *bytes = &work->root->array_bytes.items[access->array];
         const bool inside = access->array >= work->root->binding_count &&
@@ -241,8 +237,7 @@ static standing place_nest(builder *work, nest *loops)
 {
     bool follows_chain = false;
     bool follows_later = false;
-    EACH_ARRAY_ACCESS(access, loops)
-    {
+    EACH_ARRAY_ACCESS (access, loops) {
         const array_use *use = use_of(work, access);
         follows_chain |= use->written || (access->written && use->accesses);
         follows_later |= use->written_later || (access->written && use->read_later);
@@ -251,8 +246,7 @@ static standing place_nest(builder *work, nest *loops)
         return BEFORE;
     if (!follows_later && try_to_join(work, loops))
         return MEMBER;
-    EACH_ARRAY_ACCESS(access, loops)
-    {
+    EACH_ARRAY_ACCESS (access, loops) {
         array_use *use = use_of(work, access);
         *(access->written ? &use->written_later : &use->read_later) = true;
     }
@@ -332,7 +326,7 @@ void schedule_with_chains(const machine *cpu, nest_list *list)
     builder work = {cpu, list, ARENA_NEW(list->memory, array_use, list->array_bytes.count),
                     ARENA_NEW(list->memory, int, list->array_bytes.count)};
     for (int i = 0; i < list->nests.count; i++)
-        EACH_ARRAY_ACCESS(access, list->nests.items[i])
-    work.all_accesses[access->array]++;
+        EACH_ARRAY_ACCESS (access, list->nests.items[i])
+            work.all_accesses[access->array]++;
     schedule(&work, list);
 }

@@ -276,8 +276,7 @@ static void run_slice(const kernel_set *kernels, const chain *links, thread_stat
     trade_locals(links, own, first, false);
     for (int64_t step = 0; step < max64(links->steps, 1); step++) {
         own->space.step = links->steps ? step : own->space.step;
-        for (const chain_link *link = links->links.items;
-             link < links->links.items + links->links.count; link++) {
+        FOR_EACH (link, links->links) {
             own->space.shift = first * link->length;
             run_units(kernels, &link->slices[last], &own->space, 0, link->slices[last].units);
         }

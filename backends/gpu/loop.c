@@ -19,7 +19,7 @@ void write_steps(const writer *out, const part *loop)
 
 static void move_states(writer *out, const part *self, bool to_memory)
 {
-    for (const kept_row *row = self->rows.items; row < self->rows.items + self->rows.count; row++) {
+    FOR_EACH (row, self->rows) {
         if (!row->carried)
             continue;
         const char *pitch = number(out, row->pitch);

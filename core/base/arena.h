@@ -37,6 +37,10 @@ bool arena_guard(arena *memory, bool (*work)(void *context), void *context, graf
     ((list).items =                                                                                \
          arena_grow(memory, (list).items, (list).count, sizeof(__typeof__(*(list).items))),        \
      (list).items[(list).count] = (__VA_ARGS__), (list).count++)
+/* The list must not grow meanwhile. An empty one has no items to point past. */
+#define FOR_EACH(item, list)                                                                       \
+    for (__typeof__(*(list).items) const *(item) = (list).items;                                   \
+         (list).count && (item) < (list).items + (list).count; (item)++)
 void *arena_grow(arena *memory, void *items, int count, size_t size);
 
 /* A growing string, for use under arena_guard. Start it as {.memory = ...}. */

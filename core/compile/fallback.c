@@ -149,8 +149,7 @@ void split_free(split_program *program)
 {
     if (!program)
         return;
-    for (const segment *part = program->segments.items;
-         part && part < program->segments.items + program->segments.count; part++) {
+    FOR_EACH (part, program->segments) {
         graft_device *device = program->devices[part->side];
         graft_device_wait(device, NULL);
         if (part->created)

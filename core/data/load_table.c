@@ -240,8 +240,7 @@ static void describe_side(const division *parts, int side, const graft_columns *
     word_list gaps = {0};
     int64_t missing = 0;
     int described = 0;
-    for (const graft_column *next = columns->items; next < columns->items + columns->count;
-         next++) {
+    FOR_EACH (next, *columns) {
         const int64_t count = sheet->readings[next->place].missing;
         if (count == sheet->rows && !parts->load->pattern) {
             LIST_ADD(memory, empty, next->name);

@@ -230,8 +230,7 @@ static bool drop_zero_states(const probe *few, const onnx_body *body)
 {
     enum { FIRST_STATE = 5, STATES = 2 };
     bool loops = false;
-    for (const onnx_step *step = body->steps.items; step < body->steps.items + body->steps.count;
-         step++) {
+    FOR_EACH (step, body->steps) {
         loops |= is_among(step, recurrent_operators);
         for (size_t i = FIRST_STATE; is_among(step, recurrent_operators) &&
                                      i < FIRST_STATE + STATES && i < step->node->n_input;

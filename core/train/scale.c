@@ -103,8 +103,7 @@ static graft_scaling standard(arena *memory, const graft_tensor *values, selecti
 static void spare_categories(graft_scaling *scaling, const graft_columns *columns)
 {
     size_t at = 0;
-    for (const graft_column *next = columns->items; next < columns->items + columns->count;
-         next++) {
+    FOR_EACH (next, *columns) {
         for (size_t i = 0; i < next->category_count; i++, at++) {
             ((double *)scaling->offsets)[at] = 0;
             ((double *)scaling->ranges)[at] = 1;
