@@ -85,6 +85,10 @@ typedef struct progress_display {
 } progress_display;
 
 bool progress_show(void *display, const graft_progress *progress);
+/* For graft_model_watch. */
+bool progress_show_samples(void *display, int64_t done, int64_t samples);
+/* Whether stderr can take a bar. */
+bool progress_on_terminal(void);
 void progress_clear(progress_display *display);
 
 #endif

@@ -57,6 +57,9 @@ static int with_subject(const invocation *given,
         loaded.samples = graft_data_inputs(loaded.data)->shape.sizes[0];
         loaded.outputs = graft_shape_count(&loaded.info->output);
     }
+    progress_display display = {0};
+    if (!given->quiet && progress_on_terminal())
+        graft_model_watch(loaded.model, progress_show_samples, &display);
     status = status ? status : loaded.device ? work(given, &loaded) : failure(&error);
     graft_model_free(loaded.model);
     graft_data_free(loaded.data);

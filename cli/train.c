@@ -262,9 +262,7 @@ static int run_job(const invocation *given, graft_job *job, graft_device *device
 {
     graft_train_params *params = graft_job_params(job);
     const graft_ranks *ranks = params->ranks;
-    const char *terminal = getenv("TERM");
-    watcher screen = {.display.terminal =
-                          isatty(STDERR_FILENO) && (!terminal || strcmp(terminal, "dumb") != 0),
+    watcher screen = {.display.terminal = progress_on_terminal(),
                       .quiet = given->quiet || ranks->rank};
     graft_train_result result = {0};
     params->progress = watch;

@@ -25,6 +25,8 @@ struct graft_model {
     model_state *state; /* NULL until it is trained or loaded */
     void *resident;     /* what prediction keeps on a device, and how to free it */
     void (*evict)(void *resident);
+    graft_samples_progress *progress;
+    void *progress_user;
 };
 
 /* Sizes the layers for samples of this shape. The parameters have no values yet. */

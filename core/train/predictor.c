@@ -4,11 +4,14 @@
 
 #include <graft/program.h>
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
 /* A batch shrinks toward the modest size if the device runs out of memory. */
 enum { LARGEST_BATCH = 256, LARGEST_BATCH_VALUES = 1 << 23, MODEST_BATCH_VALUES = 1 << 18 };
+
+static const double REPORT_SECONDS = 0.1;
 
 /* The arrays that a batch passes through: the first two are written, the rest read. */
 enum { INPUTS, TARGETS, OUTPUTS, PROBABILITIES, LABELS, LOSSES, PORTS };
@@ -25,7 +28,8 @@ struct predictor {
     int64_t batch;
     graft_array *ports[PORTS];
     graft_program *program;
-    char *padded; /* a whole batch of any port, for the short last one */
+    char *padded;               /* a whole batch of any port, for the short last one */
+    const graft_model *watched; /* or NULL */
 };
 
 static request make_request(const samples *set)
@@ -187,16 +191,30 @@ static bool copy_port(predictor *runner, int port, char *host, int64_t first, in
     return true;
 }
 
+static bool report(const graft_model *model, int64_t done, int64_t count, double *due,
+                   graft_error *error)
+{
+    if (!model || !model->progress || (done < count && clock_seconds() < *due))
+        return true;
+    *due = clock_seconds() + REPORT_SECONDS;
+    return model->progress(model->progress_user, done, count) || done == count ||
+           FAIL(error, GRAFT_CANCELLED, "cancelled after %" PRId64 " of %" PRId64 " samples", done,
+                count);
+}
+
 static bool predictor_run(predictor *runner, const samples *set, void **host, graft_error *error)
 {
     host[INPUTS] = (void *)set->inputs.values;
     host[TARGETS] = (void *)set->targets.values;
+    double due = 0;
     for (int64_t first = 0; first < set->count; first += runner->batch) {
         int64_t count = min64(runner->batch, set->count - first);
         for (int port = 0; port < PORTS; port++)
             if ((port == OUTPUTS && !graft_program_run(runner->program, 1, error)) ||
                 !copy_port(runner, port, host[port], first, count, error))
                 return false;
+        if (!report(runner->watched, first + count, set->count, &due, error))
+            return false;
     }
     return true;
 }
@@ -276,7 +294,17 @@ static predictor *resident_predictor(graft_device *device, graft_model *model, r
         predictor_free(home->runner);
         home->runner = predictor_create(device, model->state, home->weights, wanted, error);
     }
+    if (home->runner)
+        home->runner->watched = model;
     return home->runner;
+}
+
+void graft_model_watch(graft_model *model, graft_samples_progress *progress, void *user)
+{
+    if (!model)
+        return;
+    model->progress = progress;
+    model->progress_user = user;
 }
 
 static bool prepare_call(graft_device *device, const graft_model *model, const graft_data *data,

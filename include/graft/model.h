@@ -78,6 +78,11 @@ typedef struct graft_predictions {
 GRAFT_API bool graft_predict(graft_device *device, graft_model *model, const graft_data *data,
                              const graft_predictions *predictions, graft_error *error);
 
+/* From now on graft_predict and graft_evaluate call `progress` about ten times a second, and after
+ * the last sample. Returning false before that cancels. NULL ends the calls. */
+typedef bool graft_samples_progress(void *user, int64_t done, int64_t samples);
+GRAFT_API void graft_model_watch(graft_model *model, graft_samples_progress *progress, void *user);
+
 /* An imported model does not say what its outputs mean. This takes its classes and its loss from
  * the data's targets, as training and graft_evaluate do; any other model is left as it is. */
 GRAFT_API bool graft_model_infer_targets(graft_model *model, const graft_data *data,

@@ -81,6 +81,14 @@ static void a_terminal_gets_a_bar(void **state)
     const char *screen = shell_done("TERM=xterm script -qec 'sh bar.sh' /dev/null").out;
     assert_contains(screen, "\r 50% [==========          ] loss ");
     assert_contains(screen, " samples/s  0:00:0");
+    assert_done(graft_tensor_save(
+        &(graft_tensor){GRAFT_SHAPE(400, 1, 6, 6), .values = random_floats(14400)}, "many.npy",
+        &last_error));
+    write_text("bar.sh",
+               "graft train " TOY_JOB
+               " --quiet --output toy; graft predict toy --inputs many.npy --output out.npy");
+    assert_contains(shell_done("TERM=xterm script -qec 'sh bar.sh' /dev/null").out,
+                    "\r 50% [==========          ] 200 of 400 samples\033[K\r\033[K");
 }
 
 static void failures_give_one_message_and_keep_the_old_model(void **state)

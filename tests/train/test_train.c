@@ -244,7 +244,38 @@ static void a_label_outside_the_classes_names_its_row(void **state)
     graft_device_free(device);
 }
 
-RUN_TESTS(TEST(a_label_outside_the_classes_names_its_row),
+static bool stop_if_asked(void *user, int64_t done, int64_t samples)
+{
+    int64_t *seen = user;
+    assert_true(done > seen[0] && done <= samples && samples == 600);
+    seen[0] = done;
+    return done < seen[1];
+}
+
+static void predictions_report_and_can_be_cancelled(void **state)
+{
+    graft_device *device = open_device("cpu", NULL);
+    graft_data *data = toy_data(600);
+    graft_model *model = train_model(device, TOY_LAYERS, data, (graft_train_params){.epochs = 1});
+    const float *unwatched = predict_outputs(device, model, data);
+    int64_t seen[] = {0, 1}; /* the latest report, and the first that is refused */
+    graft_model_watch(model, stop_if_asked, seen);
+    assert_refused(graft_evaluate(device, model, data, &(graft_evaluation){0}, NULL, &last_error),
+                   "cancelled after 200 of 600 samples");
+    assert_int_equal(last_error.status, GRAFT_CANCELLED);
+    seen[0] = 0;
+    seen[1] = 600;
+    assert_memory_equal(predict_outputs(device, model, data), unwatched, sizeof(float[600][3]));
+    assert_int_equal(seen[0], 600);
+    graft_model_watch(model, NULL, NULL);
+    assert_memory_equal(predict_outputs(device, model, data), unwatched, sizeof(float[600][3]));
+    graft_model_free(model);
+    graft_data_free(data);
+    graft_device_free(device);
+}
+
+RUN_TESTS(TEST(predictions_report_and_can_be_cancelled),
+          TEST(a_label_outside_the_classes_names_its_row),
           TEST(predictions_do_not_depend_on_the_batch),
           TEST(the_seed_decides_the_bits_and_the_threads_do_not),
           TEST(dropout_masks_differ_by_row_and_by_step), TEST(an_epoch_sees_each_sample_once),
