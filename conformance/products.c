@@ -188,6 +188,7 @@ const conform_case product_cases[] = {
     {"matmul/small", matmul, {3, 5, 7}},
     {"matmul/primes", matmul, {67, 131, 37}},
     {"matmul/primes-transposed", matmul, {67, 131, 37, 3}},
+    {"matmul/narrow-and-deep", matmul, {37, 1001, 3, 1}},
     {"matmul/even", matmul, {128, 784, 256}},
     {"matmul/left-transposed", matmul, {260, 128, 100, 1}},
     {"matmul/right-transposed", matmul, {128, 100, 260, 2}},

@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-enum { MARGIN = 64, MARGIN_BYTE = 0xfd };
+enum { MARGIN = 64, MARGIN_BYTE = 0xff };
 
 /* SplitMix64: the suite's inputs must not depend on a generator under test. */
 uint32_t trial_random(trial *test, uint32_t below)
@@ -25,7 +25,7 @@ static uint64_t margin_start(const graft_array *array, int side)
     return side ? margin_bytes(array) + array->bytes : 0;
 }
 
-/* As floats the margins are huge, so reading them spoils a result too. */
+/* As floats the margins are NaN, so reading them spoils a result, even times zero. */
 static graft_array *watch(trial *test, const graft_array_params *params, watched entry)
 {
     graft_error *error = &test->graph->error;

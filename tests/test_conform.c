@@ -103,7 +103,7 @@ static void the_fallback_does_not_count_as_passing(void **state)
     finished helped =
         shell("graft conform --config acme.conf --device acme %s,gradients,replay,training", cases);
     assert_int_equal(helped.status, 1);
-    assert_contains(helped.out, "2 passed, 0 failed, 17 unsupported");
+    assert_contains(helped.out, "2 passed, 0 failed, 19 unsupported");
     finished absent = shell("graft conform --plugin absent.so %s", cases);
     assert_int_equal(absent.status, 1);
     assert_contains(absent.out, "there is no such file");

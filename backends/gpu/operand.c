@@ -61,6 +61,21 @@ static void write_term(const writer *out, text *code, const part *self)
     }
 }
 
+/* PoCL 3.1 can lose a branch round a load that follows a barrier, so there none is used. */
+static void write_guarded_load(writer *out, text *code, const char *inside, const char *target,
+                               int array, const char *index, bool quad)
+{
+    const char *width = quad ? "4" : "";
+    if (!out->limits->straight_barriers) {
+        text_add(code, "if (%s)\n%s = BITS_FLOAT%s(%s);\n", inside, target, width,
+                 memory_at(out, array, index, quad, false));
+        return;
+    }
+    text_add(code, "const uint mask = 0u - TO_UINT(%s);\n%s = BITS_FLOAT%s(%s & mask);\n", inside,
+             target, width,
+             memory_at(out, array, arena_format(out->memory, "(%s & mask)", index), quad, false));
+}
+
 static void write_load(writer *out, text *code, const part *self, int operand, const char *line,
                        const char *offset, const char *target, bool quad)
 {
@@ -78,15 +93,18 @@ static void write_load(writer *out, text *code, const part *self, int operand, c
              line, offset);
     write_coordinates(code, loops, loops->first[role], loops->first[role + 1], "own_line", 1);
     write_term(out, code, self);
-    text_add(code, "if (true");
+    text inside = {.memory = out->memory};
+    const char *also = out->limits->straight_barriers ? " & " : " && ";
+    text_add(&inside, "true");
     if (loops->piece_length % self->tile.depth || nest_count(loops, AXIS_SUM) % loops->piece_length)
-        text_add(code, " && term < last");
+        text_add(&inside, "%sterm < last", also);
     for (int i = 0; operand == LEFT && i < loops->guard_count; i++)
-        text_add(code, " && %s < %s",
+        text_add(&inside, "%s%s < %s", also,
                  address(out, loops, &loops->accesses.items[loops->guards[i].access], 0),
                  number(out, loops->guards[i].limit));
-    text_add(code, ")\n%s = BITS_FLOAT%s(%s);\n}\n", target, quad ? "4" : "",
-             memory_at(out, access->array, address(out, loops, access, 0), quad, false));
+    write_guarded_load(out, code, inside.chars, target, access->array,
+                       address(out, loops, access, 0), quad);
+    text_add(code, "}\n");
 }
 
 field_list fetch_fields(writer *out, const part *self, int operand, const char *place, int *loads)
