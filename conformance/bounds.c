@@ -73,8 +73,9 @@ static graft_node *scalar_bound(graft_node *node, graft_node *const *errors)
     case GRAFT_OP_ATAN:
     case GRAFT_OP_TANH: return plus(errors[0], roundings(node, 11));
     case GRAFT_OP_FLOOR:
-        return errors[0] ? graft_subtract(graft_floor(graft_add(a, errors[0])),
-                                          graft_floor(graft_subtract(a, errors[0])))
+    case GRAFT_OP_ROUND:
+        return errors[0] ? graft_subtract(again(node, graft_add(a, errors[0]), NULL),
+                                          again(node, graft_subtract(a, errors[0]), NULL))
                          : NULL;
     case GRAFT_OP_CAST: return errors[0];
     default: return plus(errors[0], errors[1]);

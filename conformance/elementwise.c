@@ -61,7 +61,7 @@ static graft_node *as_column(graft_node *x)
 static void extremes(trial *test, const int *settings)
 {
     graft_node *x = extreme_floats(test);
-    expect_ops(test, GRAFT_OP_EXP, GRAFT_OP_FLOOR, x, NULL);
+    expect_ops(test, GRAFT_OP_EXP, GRAFT_OP_ROUND, x, NULL);
     expect_ops(test, GRAFT_OP_ADD, GRAFT_OP_MULTIPLY, x, as_column(x));
     expect_ops(test, GRAFT_OP_MINIMUM, GRAFT_OP_MAXIMUM, x, as_column(x));
     expect_ops(test, GRAFT_OP_LESS, GRAFT_OP_EQUAL, x, as_column(x));
@@ -266,6 +266,7 @@ const conform_case elementwise_cases[] = {
     {"map/cos", function, {GRAFT_OP_COS, -10, 40}},
     {"map/atan", function, {GRAFT_OP_ATAN, -30, 30}},
     {"map/floor", function, {GRAFT_OP_FLOOR, -4, 34}},
+    {"map/round", function, {GRAFT_OP_ROUND, -4, 34}},
     {"map/extremes", extremes},
     {"map/saturation", saturation},
     {"map/int32", integers, {GRAFT_INT32}},

@@ -277,6 +277,16 @@ FUNCTION float round_down(float x)
     return (FLOAT_BITS(x) & 0x7fffffffu) >= 0x4b000000u ? x : whole > x ? whole - 1.0f : whole;
 }
 
+FUNCTION float round_to_even(float x)
+{
+    uint size = FLOAT_BITS(x) & 0x7fffffffu;
+    int whole = TO_INT(clamp_float(BITS_FLOAT(size), 0.0f, 8388608.0f));
+    float rest = BITS_FLOAT(size) - TO_FLOAT(whole);
+    whole += rest > 0.5f ? 1 : rest == 0.5f ? whole & 1 : 0;
+    return size >= 0x4b000000u ? x
+                               : BITS_FLOAT(FLOAT_BITS(TO_FLOAT(whole)) | (FLOAT_BITS(x) ^ size));
+}
+
 /* Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), as macros, so that vectors can use them too.
  * The words trade places in each round; the output is c, d, a, b. */
 #define PHILOX_ROUND(turn, a, b, c, d, key0, key1)                                                 \

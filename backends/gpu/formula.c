@@ -67,6 +67,7 @@ static const char *const patterns[][2] = {
     [GRAFT_OP_COS] = {"turned_sine($a, 1u)"},
     [GRAFT_OP_ATAN] = {"arc_tangent($a)"},
     [GRAFT_OP_FLOOR] = {"round_down($a)"},
+    [GRAFT_OP_ROUND] = {"round_to_even($a)"},
     [GRAFT_OP_PHILOX] = {"philox(TO_UINT($a), TO_UINT($b), TO_UINT($c), TO_UINT($d), TO_UINT($e), "
                          "TO_UINT($f), $slot)"},
 };

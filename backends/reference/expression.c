@@ -123,7 +123,8 @@ static double float_op(graft_op op, double a, double b)
     case GRAFT_OP_SIN: return sin(a);
     case GRAFT_OP_COS: return cos(a);
     case GRAFT_OP_ATAN: return atan(a);
-    default: return floor((double)(float)a);
+    case GRAFT_OP_FLOOR: return floor((double)(float)a);
+    default: return rint((double)(float)a);
     }
 }
 

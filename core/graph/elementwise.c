@@ -110,6 +110,7 @@ static const scalar_kind scalars[] = {
     [GRAFT_OP_COS] = SCALAR("cos", function_gradient, 1, FLOATS),
     [GRAFT_OP_ATAN] = SCALAR("atan", function_gradient, 1, FLOATS),
     [GRAFT_OP_FLOOR] = SCALAR("floor", NULL, 1, FLOATS),
+    [GRAFT_OP_ROUND] = SCALAR("round", NULL, 1, FLOATS),
     [GRAFT_OP_PHILOX] = SCALAR("philox", NULL, 0, INTEGERS),
 };
 
@@ -226,6 +227,7 @@ UNARY(graft_sin, GRAFT_OP_SIN)
 UNARY(graft_cos, GRAFT_OP_COS)
 UNARY(graft_atan, GRAFT_OP_ATAN)
 UNARY(graft_floor, GRAFT_OP_FLOOR)
+UNARY(graft_round, GRAFT_OP_ROUND)
 
 graft_node *graft_select(graft_node *condition, graft_node *a, graft_node *b)
 {

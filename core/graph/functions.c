@@ -59,15 +59,6 @@ static graft_node *is_odd(graft_node *whole)
     return graft_less(graft_floor(half), half);
 }
 
-graft_node *graft_round(graft_node *x)
-{
-    graft_node *below = graft_floor(x);
-    graft_node *rest = graft_subtract(x, below);
-    graft_node *half = node_like(x, 0.5);
-    graft_node *up = graft_select(graft_equal(rest, half), is_odd(below), graft_less(half, rest));
-    return graft_add(below, graft_cast(up, GRAFT_FLOAT32));
-}
-
 graft_node *graft_tan(graft_node *x)
 {
     return graft_divide(graft_sin(x), graft_cos(x));

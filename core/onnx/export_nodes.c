@@ -322,7 +322,8 @@ static written scalar(exporter *out, const graft_node *node)
         [GRAFT_OP_SQRT] = "Sqrt",  [GRAFT_OP_EXP] = "Exp",      [GRAFT_OP_EXPM1] = "Exp",
         [GRAFT_OP_LOG] = "Log",    [GRAFT_OP_LOG1P] = "Log",    [GRAFT_OP_TANH] = "Tanh",
         [GRAFT_OP_ERF] = "Erf",    [GRAFT_OP_SIN] = "Sin",      [GRAFT_OP_COS] = "Cos",
-        [GRAFT_OP_ATAN] = "Atan",  [GRAFT_OP_FLOOR] = "Floor",  [GRAFT_OP_CAST] = "Cast"};
+        [GRAFT_OP_ATAN] = "Atan",  [GRAFT_OP_FLOOR] = "Floor",  [GRAFT_OP_ROUND] = "Round",
+        [GRAFT_OP_CAST] = "Cast"};
     const graft_op op = node->attributes.op;
     const bool logical = op >= GRAFT_OP_AND && op <= GRAFT_OP_XOR;
     written y = op == GRAFT_OP_ADD ? with_bias(out, node) : (written){0};

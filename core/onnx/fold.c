@@ -31,6 +31,7 @@ static bool calculate(graft_op op, double a, double b, double *result)
     case GRAFT_OP_EXP: *result = exp(a); break;
     case GRAFT_OP_LOG: *result = log(a); break;
     case GRAFT_OP_FLOOR: *result = floor(a); break;
+    case GRAFT_OP_ROUND: *result = rint(a); break;
     default: return false;
     }
     return true;

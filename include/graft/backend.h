@@ -123,6 +123,7 @@ typedef enum graft_op {
     GRAFT_OP_COS = 72,
     GRAFT_OP_ATAN = 73,
     GRAFT_OP_FLOOR = 74,
+    GRAFT_OP_ROUND = 75, /* halves go to the even neighbour */
 
     /* Word `slot` of Philox4x32-10. The inputs are four counter words, then two key words. */
     GRAFT_OP_PHILOX = 96,

@@ -38,7 +38,7 @@ GRAFT_API graft_node *graft_range(graft_graph *graph, graft_shape shape);
 
 /* Elementwise operations */
 
-/* Any graft_op from GRAFT_OP_ADD to GRAFT_OP_FLOOR. Pass NULL for operands that it does not take.
+/* Any graft_op from GRAFT_OP_ADD to GRAFT_OP_ROUND. Pass NULL for operands that it does not take.
  */
 GRAFT_API graft_node *graft_apply(graft_op op, graft_node *a, graft_node *b, graft_node *c);
 GRAFT_API graft_node *graft_add(graft_node *a, graft_node *b);

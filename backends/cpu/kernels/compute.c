@@ -101,6 +101,7 @@ enum { FIRST = 1, SECOND = 2, EITHER = 3, THIRD = 4, FOURTH = 8 };
     ROW(GRAFT_OP_COS, F, F, VECTORS, cos, 1, turned_sines(V(a), (words){0} + 1))                   \
     ROW(GRAFT_OP_ATAN, F, F, FLOATS, atan, 1, arc_tangent(FLOAT(a)))                               \
     ROW(GRAFT_OP_FLOOR, F, F, FLOATS, floor, 1, floorf(FLOAT(a)))                                  \
+    ROW(GRAFT_OP_ROUND, F, F, FLOATS, round, 1, rintf(FLOAT(a))) \
     ROW(GRAFT_OP_ADD, ANY, ANY, WORDS, add_words, 2, a[i] + b[i])                                  \
     ROW(GRAFT_OP_SUBTRACT, ANY, ANY, WORDS, subtract_words, 2, a[i] - b[i])                        \
     ROW(GRAFT_OP_MULTIPLY, ANY, ANY, WORDS, multiply_words, 2, a[i] * b[i])                        \
