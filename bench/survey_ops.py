@@ -284,9 +284,10 @@ def contest(op: Op, backward: bool, last: bool, trial: Trial) -> Contest:
         return [*listed(results), *map(stored, found)]
 
     def stored(gradient: Tensor | None) -> Tensor | None:
-        shared = upstream[0].untyped_storage().data_ptr()
-        is_view = gradient is not None and gradient.untyped_storage().data_ptr() == shared
-        return gradient.clone() if gradient is not None and is_view else gradient
+        if gradient is None:
+            return None
+        shared = gradient.untyped_storage().data_ptr() == upstream[0].untyped_storage().data_ptr()
+        return gradient.clone() if shared or 0 in gradient.stride() else gradient
 
     def prepare() -> Work:
         graph = Graph(trial.device)

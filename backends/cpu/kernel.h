@@ -42,11 +42,12 @@ typedef struct instruction {
     const nest_access *access; /* arithmetic may have one too: it writes there, to save a store */
     int input_count, inputs[GRAFT_MAX_TERM_INPUTS];
     int slot;
-    int other_words; /* Philox: how many OP_OTHER_WORD follow */
-    int buffer;      /* in words from the start of the scratch */
-    uint32_t bits;
-    bool slow;     /* a costly function, of a value that varies both ways */
-    bool in_place; /* a load uses memory where it lies; a store's source writes it */
+    int other_words;    /* Philox: how many OP_OTHER_WORD follow */
+    int buffer;         /* in words from the start of the scratch */
+    uint32_t *constant; /* a vector of it */
+    bool forwards;      /* a gather of rows that may write them to the store after it */
+    bool slow;          /* a costly function, of a value that varies both ways */
+    bool in_place;      /* a load uses memory where it lies; a store's source writes it */
 } instruction;
 
 /* A formula, compiled for tiles that lie along two of the nest's axes. */
@@ -160,6 +161,8 @@ typedef struct job {
      * next row in turn: memory is fastest in long streams. Its one row may be longer than a tile.
      */
     bool streams_terms;
+    /* The columns' terms lie two apart. It sums those between too, and then drops them. */
+    bool skips;
     int fold_count;
     fold_plan folds[MOST_FOLDS];
 

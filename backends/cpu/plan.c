@@ -175,13 +175,14 @@ static int rising_position(const nest *loops, int term)
 /* Whether every source lies in memory along the axis. If so, `plans` name their accesses. */
 static bool find_in_memory(const nest *loops, const job *work, int axis, fold_plan *plans)
 {
+    const int64_t stride = 1 + work->skips;
     for (int i = 0; i < work->fold_count; i++) {
         const int *terms = work->folds[i].sources;
         const int side =
-            work->folds[i].kind == TAKE_PRODUCT && plain_load(loops, terms[0], axis, 1) < 0;
-        fold_plan plan = {
-            work->folds[i].kind,
-            {plain_load(loops, terms[side], axis, 1), plain_load(loops, terms[!side], axis, 1)}};
+            work->folds[i].kind == TAKE_PRODUCT && plain_load(loops, terms[0], axis, stride) < 0;
+        fold_plan plan = {work->folds[i].kind,
+                          {plain_load(loops, terms[side], axis, stride),
+                           plain_load(loops, terms[!side], axis, stride)}};
         if (plan.sources[1] < 0 && !loops->sum_is_inner && plan.kind == TAKE_PRODUCT)
             plan = (fold_plan){TAKE_SCALED,
                                {plan.sources[0], plain_load(loops, terms[!side], axis, 0)}};
@@ -287,6 +288,7 @@ static void compile_input(const machine *cpu, arena *memory, const nest *loops, 
     choose_intakes(loops, work);
     fold_plan plans[MOST_FOLDS];
     work->direct = work->direct && find_in_memory(loops, work, column_axis, plans);
+    work->skips &= work->direct;
     if (work->direct) {
         memcpy(work->folds, plans, (size_t)work->fold_count * sizeof *plans);
         return;
@@ -346,8 +348,9 @@ static bool avoid_short_vectors(const machine *cpu, nest *loops)
     }
     /* A tile of a few values costs more than scattered loads would. */
     const bool cramped = length * loops->sizes[column - !loops->sum_is_inner] <= 2 * (int64_t)lanes;
-    for (int axis = column; cramped && !chosen && axis >= loops->first[AXIS_ROW]; axis--)
-        chosen = loops->sizes[axis] >= lanes ? axis : 0;
+    for (int least = lanes; cramped && least >= max64(lanes / 2, length + 1); least /= 2)
+        for (int axis = column; !chosen && axis >= loops->first[AXIS_ROW]; axis--)
+            chosen = loops->sizes[axis] >= least ? axis : 0;
     if (!chosen)
         return false;
     nest_swap_axes(loops, chosen, column);
@@ -367,9 +370,13 @@ void plan_folds(const machine *cpu, nest_list *list, nest *loops)
         (job){JOB_FOLD, loops, .block_words = max64((int64_t)MOST_FOLDS * TALLY_WORDS, WIDEST_ROW),
               .least_slice = 1, .columns_lead = turned};
     choose_intakes(loops, work);
-    const bool in_memory = find_in_memory(loops, work, column_axis, plans);
+    bool in_memory = find_in_memory(loops, work, column_axis, plans);
+    work->skips = !in_memory && !loops->sum_is_inner && work->fold_count == 1;
+    if (work->skips)
+        in_memory = work->skips =
+            find_in_memory(loops, work, column_axis, plans) && plans[0].kind == TAKE_SCALED;
     work->direct = in_memory && !loops->sum_is_inner;
-    work->streams_terms = work->direct && loops->fold_count == 1 &&
+    work->streams_terms = work->direct && !work->skips && loops->fold_count == 1 &&
                           plans[0].kind != TAKE_FIRST_MAX && loops->piece_length >= 64 &&
                           loops->bytes >= UNCACHED_WORDS * sizeof(float) &&
                           loops->sizes[column_axis] >= 256;

@@ -38,14 +38,25 @@ static bool is_contiguous(const assembler *work, const nest_access *access)
     return access->type != GRAFT_UINT8 && access->strides[work->out.column_axis] == 1;
 }
 
+/* It fills one cache line. */
+static uint32_t *constant_vector(arena *memory, uint32_t bits)
+{
+    uint32_t *room = ARENA_NEW(memory, uint32_t, 2 * (size_t)WIDEST_VECTOR);
+    room += -(uintptr_t)room / sizeof *room % WIDEST_VECTOR;
+    for (int i = 0; i < WIDEST_VECTOR; i++)
+        room[i] = bits;
+    return room;
+}
+
 static int add_term(assembler *work, const graft_term *term)
 {
     instruction next = {.op = (int)term->op,
                         .spread = term->op == GRAFT_OP_RESULT ? SPREAD_ALL : 0,
                         .input_count = term->input_count,
-                        .slot = term->slot,
-                        .bits = term->bits};
-    if (names_access(term->op)) {
+                        .slot = term->slot};
+    if (term->op == GRAFT_OP_CONSTANT) {
+        next.constant = constant_vector(work->memory, term->bits);
+    } else if (names_access(term->op)) {
         next.access = &work->loops->accesses.items[term->slot];
         next.spread = (next.access->strides[work->out.row_axis] ? SPREAD_ROWS : 0) |
                       (next.access->strides[work->out.column_axis] ? SPREAD_COLUMNS : 0);
@@ -180,9 +191,22 @@ static void store_early(assembler *work, instruction *store)
     store->in_place = true;
 }
 
+/* Gathered rows that are only stored need not stop in a buffer. */
+static void forward_rows(assembler *work, instruction *store)
+{
+    instruction *code = work->out.code.items;
+    instruction *gather = &code[store->inputs[0]];
+    if (gather->op == GRAFT_OP_GATHER && gather + 1 == store &&
+        work->last_use[store->inputs[0]] == store - code &&
+        code[gather->inputs[0]].spread == SPREAD_ROWS && is_contiguous(work, gather->access) &&
+        is_contiguous(work, store->access) && gather->access->array != store->access->array)
+        gather->forwards = store->in_place = true;
+}
+
 static bool fills_a_buffer(const instruction *next)
 {
-    return next->op != OP_STORE && next->op != GRAFT_OP_RESULT && !next->in_place;
+    return next->op != OP_STORE && next->op != GRAFT_OP_RESULT && !next->constant &&
+           !next->in_place;
 }
 
 static void assign_buffers(assembler *work)
@@ -234,8 +258,10 @@ routine routine_compile(arena *memory, const kernel_set *kernels, const nest *lo
     add_stores(&work, code);
     join_pairs(&work, kept, kept_count);
     find_last_uses(&work, kept, kept_count);
-    for (int i = work.out.code.count - code->stores.count; i < work.out.code.count; i++)
+    for (int i = work.out.code.count - code->stores.count; i < work.out.code.count; i++) {
         store_early(&work, &work.out.code.items[i]);
+        forward_rows(&work, &work.out.code.items[i]);
+    }
     assign_buffers(&work);
     return work.out;
 }

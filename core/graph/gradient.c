@@ -6,6 +6,7 @@
 
 typedef struct flow {
     bool wanted; /* a source is at or below this node */
+    bool passed_on;
     graft_node *gradient;
     graft_node *returning; /* of a carry: the state that takes its gradient back a step */
     graft_node *owed;      /* in a loop: the history, or the last value, for an input outside it */
@@ -37,11 +38,35 @@ static bool defers_weights(const graft_node *node)
            node->inputs[1]->kind == &enter_kind;
 }
 
+/* The two parts of a Fourier transform go back through one, which the imaginary part starts. */
+static bool pass_on_both_parts(const graft_node *node, flow *flows)
+{
+    if (node->attributes.opcode != GRAFT_COMMAND_FFT || !node->attributes.slot ||
+        !flows[node->id].wanted)
+        return false;
+    const graft_node *real = node->graph->nodes[node->id - 1];
+    if (real->kind != node->kind || real->attributes.axis != node->attributes.axis ||
+        real->inputs[0] != node->inputs[0] || real->inputs[1] != node->inputs[1] ||
+        !flows[real->id].gradient)
+        return false;
+    const graft_complex exchanged = graft_fft(
+        (graft_complex){flows[node->id].gradient, flows[real->id].gradient}, node->attributes.axis);
+    for (int i = 0; i < 2; i++)
+        if (flows[node->inputs[i]->id].wanted)
+            receive(flows, node->inputs[i], i ? exchanged.real : exchanged.imaginary);
+    flows[real->id].passed_on = true;
+    return true;
+}
+
 static void pass_on(graft_node *node, flow *flows)
 {
-    if (!flows[node->id].gradient || !node->kind->gradient || !graft_shape_count(&node->shape))
+    const flow *own = &flows[node->id];
+    if (!own->gradient || own->passed_on || !node->kind->gradient ||
+        !graft_shape_count(&node->shape))
         return;
     node->graph->label = node->label;
+    if (pass_on_both_parts(node, flows))
+        return;
     for (int i = 0; i < node->input_count - defers_weights(node); i++)
         if (flows[node->inputs[i]->id].wanted)
             receive(flows, node->inputs[i],

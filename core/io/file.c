@@ -1,10 +1,12 @@
 #include "io/file.h"
 
 #include "base/words.h"
+#include "io/workers.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -105,12 +107,41 @@ static bool fail_short(reader *in, uint64_t bytes, const char *what, graft_error
                 in->path, what, bytes, in->position);
 }
 
+typedef struct shared_read {
+    const reader *in;
+    char *data;
+    atomic_bool failed;
+} shared_read;
+
+static void read_share(void *user, int64_t first, int64_t count)
+{
+    shared_read *all = user;
+    reader part =
+        reader_part(all->in, all->in->start + all->in->position + (uint64_t)first, (uint64_t)count);
+    if (read_part(&part, all->data + first, (unsigned)count) != count)
+        all->failed = true;
+}
+
+/* One core cannot copy as fast as the page cache gives. After a failure, a plain read says why. */
+static bool read_on_all_cores(reader *in, void *data, unsigned bytes)
+{
+    enum { BYTES_A_THREAD = 2 << 20 };
+    if (in->file || !in->plain || bytes < 2 * BYTES_A_THREAD ||
+        bytes > in->most_bytes - in->position)
+        return false;
+    shared_read all = {in, data};
+    workers_divide(bytes, BYTES_A_THREAD, read_share, &all);
+    in->position += all.failed ? 0 : bytes;
+    return !all.failed;
+}
+
 bool reader_take(reader *in, void *data, uint64_t bytes, const char *what, graft_error *error)
 {
     const uint64_t start = in->position;
     for (uint64_t done = 0; done < bytes;) {
         unsigned wanted = bytes - done < READ_CHUNK ? (unsigned)(bytes - done) : READ_CHUNK;
-        if (read_raw(in, (char *)data + done, wanted) != (int)wanted) {
+        if (!read_on_all_cores(in, (char *)data + done, wanted) &&
+            read_raw(in, (char *)data + done, wanted) != (int)wanted) {
             in->position = start;
             return fail_short(in, bytes, what, error);
         }

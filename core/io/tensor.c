@@ -1,9 +1,11 @@
 #include "io/tensor.h"
 
 #include "base/shape.h"
+#include "io/workers.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
@@ -172,20 +174,39 @@ bool tensor_accept(const graft_tensor *given, graft_tensor *accepted, graft_erro
             FAIL(error, GRAFT_INVALID, "a tensor has no values"));
 }
 
+typedef struct search {
+    const float *values;
+    atomic_bool found;
+} search;
+
+/* An exponent of all ones carries into the sign. */
+#define CARRY(bits) (((bits)&0x7f800000) + (1 << 23))
+
+static void look_for_nonfinite(void *user, int64_t first, int64_t count)
+{
+    search *all = user;
+    const float *values = all->values + first;
+    typedef uint32_t words __attribute__((vector_size(16), aligned(4), may_alias));
+    const words *quads = (const words *)values;
+    words carries = {0};
+    int64_t i = 0;
+    for (; i + 16 <= count; i += 16, quads += 4)
+        carries |= (CARRY(quads[0]) | CARRY(quads[1])) | (CARRY(quads[2]) | CARRY(quads[3]));
+    for (; i < count; i++)
+        carries |= CARRY(float_bits(values[i]));
+    if ((carries[0] | carries[1] | carries[2] | carries[3]) >> 31)
+        all->found = true;
+}
+
 int64_t tensor_find_nonfinite(const graft_tensor *tensor)
 {
+    enum { VALUES_A_THREAD = 1 << 20 };
     const float *values = tensor->values;
-    int64_t count = tensor->type == GRAFT_FLOAT32 ? graft_shape_count(&tensor->shape) : 0;
-    enum { BLOCK = 1024, EXPONENT = 0x7f800000 };
-    int64_t first = 0;
-    for (; first + BLOCK <= count; first += BLOCK) {
-        uint32_t carries = 0;
-        for (int i = 0; i < BLOCK; i++)
-            carries |= (float_bits(values[first + i]) & EXPONENT) + (1 << 23);
-        if (carries >> 31)
-            break;
-    }
-    for (int64_t i = first; i < count; i++)
+    const int64_t count = tensor->type == GRAFT_FLOAT32 ? graft_shape_count(&tensor->shape) : 0;
+    search all = {values};
+    if (count)
+        workers_divide(count, VALUES_A_THREAD, look_for_nonfinite, &all);
+    for (int64_t i = 0; all.found && i < count; i++)
         if (!isfinite(values[i]))
             return i;
     return -1;

@@ -42,3 +42,27 @@ void workers_run(int count, void (*work)(void *user, int index), void *user)
             work(user, i);
     }
 }
+
+typedef struct division {
+    void (*work)(void *user, int64_t first, int64_t count);
+    void *user;
+    int64_t count, each;
+} division;
+
+static void do_part(void *user, int index)
+{
+    const division *job = user;
+    job->work(job->user, index * job->each, min64(job->each, job->count - index * job->each));
+}
+
+void workers_divide(int64_t count, int64_t fewest,
+                    void (*work)(void *user, int64_t first, int64_t count), void *user)
+{
+    if (count < 2 * fewest) {
+        work(user, 0, count);
+        return;
+    }
+    division job = {work, user, count,
+                    divide_up(count, min64(workers_available(), count / fewest))};
+    workers_run((int)divide_up(count, job.each), do_part, &job);
+}

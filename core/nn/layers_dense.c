@@ -127,6 +127,8 @@ static graft_node *embedding(network *net, const call *layer, graft_node *x)
     graft_node *indices = graft_cast(inside, GRAFT_INT32);
     shape.sizes[shape.rank++] = call_whole(layer, EMBEDDING_WIDTH);
     graft_node *rows = graft_gather(table(net, count, shape.sizes[shape.rank - 1]), 0, indices);
+    if (x == net->checked && !strcmp(net->layer_name, "0"))
+        return graft_reshape(rows, shape);
     graft_node *fault = graft_select(graft_equal(graft_cast(indices, GRAFT_FLOAT32), numbers),
                                      node_like(numbers, 0), node_like(numbers, (double)NAN));
     return graft_reshape(graft_add(rows, fault), shape);
@@ -173,10 +175,10 @@ bool layers_check_indices(const call *layers, const graft_tensor *inputs, graft_
     int index;
     const call *layer = first_embedding(layers, &index);
     int64_t count = layer ? graft_shape_count(&inputs->shape) : 0;
+    const int rows = layer ? call_whole(layer, EMBEDDING_COUNT) : 0;
     for (int64_t i = 0; i < count; i++) {
-        int rows = call_whole(layer, EMBEDDING_COUNT);
         double number = tensor_at(inputs, i);
-        if (!(number >= 0 && number < rows && number == floor(number)))
+        if (!(number >= 0 && number < rows && number == (int)number))
             return FAIL(error, GRAFT_INVALID,
                         "layer %d, %s: sample %" PRId64
                         " holds the index %.10g, but the table has %d rows, numbered from 0",

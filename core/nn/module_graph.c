@@ -50,7 +50,9 @@ graft_node *module_apply(graft_module *module, const part *layers, graft_node *x
         net->step = node_latest(graph, net->replays ? record->draw : module->scalars[DRAWS]);
     }
     const char *label = graph->label;
-    graft_node *y = network_apply(net, layers->calls, graft_cast(x, GRAFT_FLOAT32));
+    x = graft_cast(x, GRAFT_FLOAT32);
+    net->checked = record ? x : NULL;
+    graft_node *y = network_apply(net, layers->calls, x);
     if (net->stream_count && !net->replays) {
         node_reassign(module->scalars[DRAWS], graft_shift(net->step, 1));
         if (record)

@@ -41,11 +41,12 @@ typedef struct network {
 
     /* Set only for training: a uint32 [2] and an int32 scalar. */
     graft_node *seed, *step;
-    int64_t first_sample; /* the place in the whole batch at which this rank's share begins */
-    int64_t sample_count; /* of that share; 0 for a whole batch */
-    graft_node *logits;   /* the output, without a final softmax or sigmoid */
-    bool activated;       /* the output is an activation's */
-    bool replays;         /* a pass that was run before: it changes no statistic or state */
+    int64_t first_sample;      /* the place in the whole batch at which this rank's share begins */
+    int64_t sample_count;      /* of that share; 0 for a whole batch */
+    const graft_node *checked; /* inputs that have passed layers_check_indices, or NULL */
+    graft_node *logits;        /* the output, without a final softmax or sigmoid */
+    bool activated;            /* the output is an activation's */
+    bool replays;              /* a pass that was run before: it changes no statistic or state */
     /* If set, gives a recurrent layer's starting state, and in `keep` the array for its last. */
     graft_node *(*recall)(struct network *net, const char *name, graft_shape shape,
                           graft_array **keep);

@@ -1,5 +1,7 @@
 #include "base/shape.h"
 #include "base/words.h"
+#include "io/file.h"
+#include "io/workers.h"
 #include "plugin/device.h"
 
 #include <stdlib.h>
@@ -156,6 +158,32 @@ static bool is_row_major(const graft_array *array)
     return view_reshape(&flat, GRAFT_SHAPE(graft_shape_count(&flat.shape)));
 }
 
+typedef struct conversion {
+    graft_view to_view, from_view;
+    char *to;
+    const char *from;
+} conversion;
+
+static void convert_part(void *user, int64_t first, int64_t count)
+{
+    conversion part = *(const conversion *)user;
+    const int64_t skipped = first * (int64_t)graft_type_size(part.to_view.type);
+    part.to_view.shape.sizes[0] = count;
+    view_copy(&part.to_view, part.to + skipped * part.to_view.strides[0], &part.from_view,
+              part.from + skipped * part.from_view.strides[0]);
+}
+
+/* Between the array's order and row-major order, both on the host. */
+static void convert(const graft_array *array, bool inward, void *to, const void *from)
+{
+    enum { ELEMENTS_A_THREAD = 1 << 18 };
+    const graft_shape shape = array->view.shape;
+    const graft_view views[] = {view_dense(shape, array->view.type, GRAFT_ROW_MAJOR), array->view};
+    workers_divide(shape.sizes[0],
+                   divide_up(ELEMENTS_A_THREAD, graft_shape_count(&shape) / shape.sizes[0]),
+                   convert_part, &(conversion){views[inward], views[!inward], to, from});
+}
+
 bool graft_array_write(graft_array *array, const void *values, size_t bytes, graft_error *error)
 {
     PLAIN_FLOATS;
@@ -163,10 +191,9 @@ bool graft_array_write(graft_array *array, const void *values, size_t bytes, gra
         return false;
     if (!bytes || is_row_major(array))
         return !bytes || upload(array, values, error);
-    void *arranged = allocate(bytes, 1, error);
-    graft_view plain = view_dense(array->view.shape, array->view.type, GRAFT_ROW_MAJOR);
+    void *arranged = allocate_unfilled(bytes, error);
     if (arranged)
-        view_copy(&array->view, arranged, &plain, values);
+        convert(array, true, arranged, values);
     bool done = arranged && upload(array, arranged, error);
     free(arranged);
     return done;
@@ -187,11 +214,10 @@ bool graft_array_read(graft_array *array, void *values, size_t bytes, graft_erro
         return false;
     if (!bytes || is_row_major(array))
         return !bytes || download(array, values, error);
-    void *arranged = allocate(bytes, 1, error);
-    graft_view plain = view_dense(array->view.shape, array->view.type, GRAFT_ROW_MAJOR);
+    void *arranged = allocate_unfilled(bytes, error);
     bool done = arranged && download(array, arranged, error);
     if (done)
-        view_copy(&plain, values, &array->view, arranged);
+        convert(array, false, values, arranged);
     free(arranged);
     return done;
 }

@@ -139,6 +139,7 @@ enum { FIRST = 1, SECOND = 2, EITHER = 3, THIRD = 4, FOURTH = 8 };
     ROW(triple_add, FOURTH, multiply, FLOATS, product_and_triple, 5, C * D * E + A * B)            \
     ROW(multiply, EITHER, subtract, FLOATS, scaled_gap, 3, (A - B) * C)                            \
     ROW(add, EITHER, scaled_gap, FLOATS, scaled_gap_add, 4, (A - B) * C + D)                       \
+    ROW(multiply_add, EITHER, scaled_gap, FLOATS, rescaled_gap, 5, (A - B) * C * D + E) \
     ROW(multiply, EITHER, subtract_product, FLOATS, scaled_rest, 4, (C - A * B) * D)               \
     ROW(add, EITHER, scaled_rest, FLOATS, scaled_rest_add, 5, (C - A * B) * D + E)                 \
     ROW(multiply, EITHER, multiply_add, FLOATS, scaled_line, 4, (A * B + C) * D)                   \

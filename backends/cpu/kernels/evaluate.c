@@ -132,10 +132,13 @@ static void gather_rows(window view, const nest_access *access, const value *ind
         uint32_t *to = out->at + row * out->row_step;
         if (view.column_stride == 1 && !view.bytes) {
             const uint32_t *array = view.array;
-            for (int64_t i = 0; i < view.columns; i += LANES) {
+            int64_t i = 0;
+            for (; i + LANES <= view.columns; i += LANES) {
                 __builtin_prefetch(array + later + i);
                 *(words *)(to + i) = *(const words *)(array + first + i);
             }
+            __builtin_prefetch(array + later + view.columns - 1);
+            copy_words(to + i, array + first + i, view.columns - i);
             continue;
         }
         for (int64_t i = 0; view.column_stride == 1 && i < view.columns; i += 64)
@@ -329,6 +332,10 @@ void evaluate(const job *work, const routine *code, workspace *space, const tile
     value *out = values;
     const instruction *const end = code->code.items + code->code.count;
     for (const instruction *next = code->code.items; next < end; next++, out++) {
+        if (next->constant) {
+            *out = (value){next->constant};
+            continue;
+        }
         if (next->in_place && next->op == GRAFT_OP_LOAD) {
             *out = in_memory(work, code, space, at, next->access);
             continue;
@@ -347,13 +354,16 @@ void evaluate(const job *work, const routine *code, workspace *space, const tile
             if (next->access && direct)
                 *out = in_memory(work, code, space, at, next->access);
             next->compute(values, next->inputs, out, rows, vectors);
-        } else if (next->op == GRAFT_OP_CONSTANT) {
-            *(words *)out->at = (words){0} + next->bits;
+        } else if (next->op == GRAFT_OP_LOAD && !next->spread) {
+            const window view = open_window(work, code, space, at, next);
+            *(words *)out->at = (words){0} + word_at(&view, view.first);
         } else if (next->op == GRAFT_OP_RESULT) {
             *out = (value){at->results[next->slot], at->result_pitch, LANES};
         } else if (next->op == GRAFT_OP_PHILOX) {
             random_words(next, values, out, rows, vectors);
         } else if (next->access && !(next->in_place && direct)) {
+            if (next->forwards && direct)
+                *out = in_memory(work, code, space, at, next[1].access);
             transfer(work, code, space, at, next, out);
         }
     }

@@ -237,7 +237,7 @@ static value direct_source(const job *work, const workspace *space, int slot, co
     const nest_access *access = &work->loops->accesses.items[slot];
     return (value){(uint32_t *)floats_at(work, space, slot, out->point),
                    access->strides[work->output.row_axis],
-                   access->strides[work->output.column_axis] * LANES};
+                   access->strides[work->output.column_axis] ? LANES : 0};
 }
 
 static void sum_from_memory(const job *work, workspace *space, const tile *out, range terms)
@@ -249,7 +249,7 @@ static void sum_from_memory(const job *work, workspace *space, const tile *out, 
         sweep in = {direct_source(work, space, plan->sources[0], out),
                     direct_source(work, space, plan->sources[!positions], out),
                     out->rows,
-                    out->columns,
+                    work->skips ? 2 * out->columns - 1 : out->columns,
                     .first_position = loops->accesses.items[plan->sources[1]].offset,
                     .tally = tally_of(space, index)};
         for (int64_t listed = 0; listed < terms.count; listed += DEEPEST) {
@@ -331,6 +331,18 @@ static void sum_tiles(const job *work, workspace *space, tile *at, range terms)
     at->pitch = round_up(columns, LANES);
 }
 
+static void keep_even_columns(float *tally, const tile *out)
+{
+    const int64_t pitch = round_up(2 * out->columns - 1, LANES);
+    for (int64_t row = 0; row < out->rows; row++) {
+        for (int64_t column = 0; column < out->columns; column += LANES) {
+            const floats *pair = (const floats *)(tally + row * pitch + 2 * column);
+            *(floats *)(tally + row * out->pitch + column) =
+                __builtin_shufflevector(pair[0], pair[1], EVENS);
+        }
+    }
+}
+
 static void reduce(const job *work, workspace *space, tile *out)
 {
     const nest *loops = work->loops;
@@ -339,6 +351,8 @@ static void reduce(const job *work, workspace *space, tile *out)
         sum_from_memory(work, space, out, terms);
     else
         sum_tiles(work, space, out, terms);
+    if (work->skips)
+        keep_even_columns(tally_of(space, 0), out);
     for (int i = 0; loops->sum_is_inner && i < work->fold_count; i++)
         FOR_KIND(work->folds[i].kind, merge_lanes, tally_of(space, i), out->columns)
     for (int i = 0; i < loops->fold_count; i++)
