@@ -18,5 +18,8 @@ install_data('graft.bash', rename: 'graft',
   install_dir: get_option('datadir') / 'bash-completion/completions')
 install_data('../examples/fashion-mlp.ini', '../examples/fashion-cnn.ini', '../examples/train.c',
   install_dir: get_option('datadir') / 'graft/examples')
-install_subdir('../examples/vendor-backend', install_dir: get_option('datadir') / 'graft/examples')
+foreach name : ['interop', 'vendor-backend']
+  install_subdir('../examples' / name, install_dir: get_option('datadir') / 'graft/examples',
+    exclude_files: name == 'interop' ? ['meson.build'] : [])
+endforeach
 install_subdir('../docs', install_dir: get_option('datadir') / 'doc/graft', strip_directory: true)
