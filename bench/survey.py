@@ -22,7 +22,7 @@ import survey_layers
 import survey_ops
 import torch
 from binding import Device, Graph
-from survey_case import LARGE, SMALL, TINY, TOLERANCE, Case, Contest, Trial, Work
+from survey_case import LARGE, SMALL, TINY, TOLERANCE, Case, Trial, Work
 from trials import Row, note, step_microseconds
 
 SETTLING_SECONDS = 0.02  # until PyTorch's idle threads stop spinning

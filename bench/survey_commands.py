@@ -49,10 +49,10 @@ def train(trial: Trial) -> None:
     synced(partial(save_file, model.state_dict()), trial.folder / "out.safetensors")()
 
 
-@torch.no_grad()
 def outputs(trial: Trial) -> Tensor:
     x = load(trial, "x.npy")
-    result: Tensor = peer_model(LAYERS, trial.folder / "model.safetensors", x)(x).cpu()
+    with torch.no_grad():
+        result: Tensor = peer_model(LAYERS, trial.folder / "model.safetensors", x)(x).cpu()
     return result
 
 
@@ -140,9 +140,14 @@ def command_contest(name: str, trial: Trial) -> Contest:
     np.save(trial.folder / "x.npy", random.random((rows, width), np.float32))
     np.save(trial.folder / "y.npy", random.integers(CLASSES, size=rows))
     words = line.format(count=trial.size(Grows(300070))).split()
+
+    def peer() -> None:
+        bare_python()
+        work(trial)
+
     return Contest(
         repeated(partial(trial.run, *words)),
-        lambda: (bare_python(), work(trial)),
+        peer,
         peak=partial(trial.peak_of, *words),
     )
 

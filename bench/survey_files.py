@@ -232,9 +232,8 @@ def transfer_contest(direction: str, last: bool, trial: Trial) -> Contest:
         place = c.c_void_p(host.data_ptr()), c.c_size_t(host.nbytes)
         return trial.device.bind(f"array_{direction}", trial.upload(host, last), *place)
 
-    return Contest(
-        prepare, partial(*((host.copy_, theirs), (theirs.copy_, host))[direction == "write"])
-    )
+    target, source = (theirs, host) if direction == "write" else (host, theirs)
+    return Contest(prepare, partial(target.copy_, source))
 
 
 def cases() -> Iterator[Case]:

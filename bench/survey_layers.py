@@ -105,7 +105,8 @@ def layer_contest(text: str, shape: Shape, training: bool, last: bool, trial: Tr
 
     def prepare() -> Work:
         ours = module_like(trial, text, host, theirs)
-        calls = [("module_forward", ours.handle, trial.upload(host, last), int(training or noisy))]
+        mode = int(training or noisy)
+        calls: list[Any] = [("module_forward", ours.handle, trial.upload(host, last), mode)]
         calls += [("module_backward", ours.handle, trial.upload(upstream.cpu(), last))] * training
         steps = [trial.device.bind(*call, result=c.c_void_p) for call in calls]
         found.extend(c.c_void_p(step()) for step in steps)

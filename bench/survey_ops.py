@@ -50,14 +50,15 @@ def elementwise() -> Iterator[Op]:
         yield Op(name, [ROWS], named(name), theirs, not flat, 1.05 if name == "acosh" else 0.05)
     for name in ("add", "subtract", "multiply", "divide", "minimum", "maximum", "pow"):
         yield Op(name, [ROWS, ROWS], named(name), getattr(torch, name))
-    for what, shapes in {
+    broadcasts: dict[str, list[Shape]] = {
         "a row": [ROWS, ROWS[1:]],
         "a column": [ROWS, (ROWS[0], 1)],
         "a row of three": [(Grows(1500010), 3), (3,)],
         "a column, in rows of three": [(Grows(1500010), 3), (Grows(1500010), 1)],
         "channels": [PICTURES, (43, 1, 1)],
         "row and column": [(ROWS[0], 1), ROWS[1:]],
-    }.items():
+    }
+    for what, shapes in broadcasts.items():
         yield Op(f"multiply by {what}", shapes, named("multiply"), torch.mul)
     yield Op(
         "less and select",
@@ -146,7 +147,7 @@ def reductions() -> Iterator[Op]:
 
 def products() -> Iterator[Op]:
     many = Grows(300070)
-    for what, shapes in {
+    operands: dict[str, list[Shape]] = {
         "square": [(Grows(1510), 701), (701, 907)],
         "matrix by vector": [ROWS, (1013, 1)],
         "vector by matrix": [(1, 1013), (1013, Grows(5030))],
@@ -158,7 +159,8 @@ def products() -> Iterator[Op]:
         "batched": [(Grows(170), 97, 53), (Grows(170), 53, 101)],
         "batched 3 x 3": [(many, 3, 3), (many, 3, 3)],
         "broadcast": [(211, 97), (Grows(170), 97, 101)],
-    }.items():
+    }
+    for what, shapes in operands.items():
         yield Op(f"matmul {what}", shapes, named("matmul"), torch.matmul)
 
 
