@@ -39,7 +39,6 @@ extern const benchmark train_benchmark, layers_benchmark, random_benchmark, oja_
 typedef bool bench_work(void *user, int64_t count, graft_error *error);
 /* The work of a graft_program. */
 bench_work bench_replay;
-double bench_clock(void);
 double bench_median(double *values, size_t count);
 /* Records the median time of five rounds, after a warm-up, and gives its row. */
 json_t *bench_time(bench *run, const char *name, bench_work *work, void *user, graft_error *error);

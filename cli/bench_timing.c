@@ -3,18 +3,10 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum { ROUNDS = 5 };
 
 static const double GPU_WAKING_SECONDS = 0.5;
-
-double bench_clock(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 static int by_size(const void *a, const void *b)
 {
@@ -48,15 +40,15 @@ json_t *bench_time(bench *run, const char *name, bench_work *work, void *user, g
     graft_device *device = run->current->device;
     const bool asleep =
         !run->current->warm && graft_device_describe(device)->kind > GRAFT_DEVICE_CPU;
-    const double warm_at = bench_clock() + fmax(run->seconds / 2, asleep ? GPU_WAKING_SECONDS : 0);
+    const double warm_at = seconds_now() + fmax(run->seconds / 2, asleep ? GPU_WAKING_SECONDS : 0);
     run->current->warm = true;
     double rounds[ROUNDS];
     double count = 1;
     for (int round = -1; round < ROUNDS;) {
-        const double start = bench_clock();
+        const double start = seconds_now();
         if (!work(user, (int64_t)count, error) || !graft_device_wait(device, error))
             return NULL;
-        const double end = bench_clock();
+        const double end = seconds_now();
         if (round < 0)
             count = ceil(count * fmin(8, run->seconds / (2 * ROUNDS) / (end - start)));
         else

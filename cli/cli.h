@@ -63,6 +63,11 @@ int save_text(const char *path, void (*print)(FILE *out, const void *user), cons
 json_t *json_number(double value);
 json_t *json_text(const char *text);
 json_t *json_shape(graft_shape shape);
+json_t *json_names(const char *const *names, size_t count);
+/* NULL if the model's classes have no names. */
+json_t *json_classes(const graft_model_info *model);
+/* A name from a user's file, to stdout, without the control characters that a terminal obeys. */
+void print_name(const char *prefix, const char *name);
 
 /* Says on stderr which device it is, unless asked to be quiet. */
 void announce_device(const invocation *given, const graft_device *device);
@@ -78,6 +83,9 @@ json_t *measure_step(graft_device *device, const graft_model *model, const graft
 bool profile_program(graft_device *device, graft_program *program, json_t *step,
                      graft_error *error);
 void print_profile(const json_t *step);
+
+/* A monotonic clock. */
+double seconds_now(void);
 
 typedef struct progress_display {
     bool terminal, drawn;

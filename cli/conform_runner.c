@@ -9,7 +9,6 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 typedef struct child {
@@ -130,13 +129,6 @@ bool find_subjects(conformance *run, graft_error *error)
     return graft_plugins_list(&run->params, "", note_plugin, run, error);
 }
 
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
 static void run_cases(const conformance *run, subject opened, size_t first, const child *self)
 {
     graft_error error;
@@ -160,9 +152,9 @@ static void run_cases(const conformance *run, subject opened, size_t first, cons
     /* A lost device would fail every later case, so a new child takes over. */
     error.status = GRAFT_OK;
     for (size_t i = first; reference && i < run->case_count; i++) {
-        double start = now();
+        double start = seconds_now();
         outcome result = {.verdict = graft_conform_run(device, reference, run->cases[i], &error)};
-        result.seconds = now() - start;
+        result.seconds = seconds_now() - start;
         snprintf(result.reason, sizeof result.reason, "%s", error.message);
         send_record(self, &result, sizeof result);
         if (error.status == GRAFT_DEVICE_LOST) {
@@ -177,7 +169,7 @@ static void run_cases(const conformance *run, subject opened, size_t first, cons
 
 static void show_progress(const conformance *run, const subject *device, size_t index)
 {
-    if (run->given->quiet || !isatty(STDERR_FILENO))
+    if (run->given->quiet || !progress_on_terminal())
         return;
     fputs("\r\033[K", stderr);
     if (index < run->case_count)

@@ -1,15 +1,10 @@
 /* graft export */
 #include "cli/cli.h"
 
-#include <string.h>
-#include <strings.h>
-
 static int export(const invocation *given)
 {
     const char *path = given->operands[1];
-    const char *dot = strrchr(path, '.');
-    if (!dot || (strcasecmp(dot, ".onnx") != 0 && strcasecmp(dot, ".safetensors") != 0 &&
-                 strcasecmp(dot, ".npz") != 0))
+    if (!ends_with(path, ".onnx") && !ends_with(path, ".safetensors") && !ends_with(path, ".npz"))
         return usage_error(given, "the output's name must end in .onnx, .safetensors or .npz");
     graft_error error;
     graft_model *model = graft_file_check_output(path, given->operands, 1, &error)

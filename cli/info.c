@@ -1,6 +1,5 @@
 /* graft info */
 #include "cli/cli.h"
-#include "cli/names.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,149 +1,12 @@
-/* graft eval and graft predict */
-#include "cli/cli.h"
-#include "cli/names.h"
+/* graft predict */
+#include "cli/inference.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-
-enum { WIDEST_CONFUSION = 4096, WIDEST_PRINTED_CONFUSION = 40 };
-
-typedef struct subject {
-    graft_model *model;
-    const graft_model_info *info;
-    graft_data *data;
-    graft_device *device;
-    int64_t samples, outputs;
-} subject;
-
-static int choose_files(const invocation *given, graft_data_params *files)
-{
-    static const char *const headers[] = {
-        [GRAFT_HEADER_AUTO] = "auto", [GRAFT_HEADER_YES] = "yes", [GRAFT_HEADER_NO] = "no"};
-    *files = (graft_data_params){.inputs = flag_value(given, "inputs"),
-                                 .targets = flag_value(given, "targets"),
-                                 .target = flag_value(given, "target"),
-                                 .ignore = flag_value(given, "ignore"),
-                                 .encoding = flag_value(given, "encoding"),
-                                 .labelled = given->command == &eval_command};
-    const char *header = flag_value(given, "header");
-    while (header && strcasecmp(header, headers[files->header]) != 0)
-        if (++files->header == LENGTH(headers))
-            return usage_error(given, "--header takes yes, no or auto");
-    return files->inputs ? 0 : usage_error(given, "--inputs is missing");
-}
-
-static int with_subject(const invocation *given,
-                        int (*work)(const invocation *given, const subject *loaded))
-{
-    graft_error error;
-    graft_data_params files;
-    int status = choose_files(given, &files);
-    if (status)
-        return status;
-    subject loaded = {.model = graft_model_load(given->operands[0], &error)};
-    files.model = loaded.model;
-    loaded.data = loaded.model ? graft_data_load(&files, &error) : NULL;
-    if (loaded.data && files.labelled && !graft_data_targets(loaded.data))
-        status = usage_error(given, "--targets is missing, or --target for a column of the inputs");
-    else if (loaded.data && graft_model_fit_inputs(loaded.model, loaded.data, &error) &&
-             (!files.labelled || graft_model_infer_targets(loaded.model, loaded.data, &error)))
-        loaded.device = graft_device_open(&given->device, &error);
-    if (loaded.device) {
-        announce_device(given, loaded.device);
-        fputs(given->quiet ? "" : graft_data_summary(loaded.data), stderr);
-        loaded.info = graft_model_describe(loaded.model);
-        loaded.samples = graft_data_inputs(loaded.data)->shape.sizes[0];
-        loaded.outputs = graft_shape_count(&loaded.info->output);
-    }
-    progress_display display = {0};
-    if (!given->quiet && progress_on_terminal())
-        graft_model_watch(loaded.model, progress_show_samples, &display);
-    status = status ? status : loaded.device ? work(given, &loaded) : failure(&error);
-    graft_model_free(loaded.model);
-    graft_data_free(loaded.data);
-    graft_device_free(loaded.device);
-    return status;
-}
-
-static json_t *confusion_json(const int64_t *confusion, int64_t classes)
-{
-    json_t *rows = json_array();
-    for (int64_t truth = 0; truth < classes; truth++) {
-        json_t *row = json_array();
-        for (int64_t guess = 0; guess < classes; guess++)
-            json_array_append_new(row, json_integer(confusion[truth * classes + guess]));
-        json_array_append_new(rows, row);
-    }
-    return rows;
-}
-
-static void print_confusion(const int64_t *confusion, const subject *loaded)
-{
-    const int64_t classes = loaded->info->classes;
-    const int64_t most = loaded->samples * loaded->info->labels;
-    int width = 2 + snprintf(NULL, 0, "%" PRId64, most > classes ? most : classes);
-    printf("\nconfusion matrix (rows: true class; columns: predicted)\n%*s", width, "");
-    for (int64_t guess = 0; guess < classes; guess++)
-        printf("%*" PRId64, width, guess);
-    for (int64_t truth = 0; truth < classes; truth++) {
-        printf("\n%*" PRId64 ":", width - 1, truth);
-        for (int64_t guess = 0; guess < classes; guess++)
-            printf("%*" PRId64, width, confusion[truth * classes + guess]);
-        if (loaded->info->class_names)
-            print_name("  ", loaded->info->class_names[truth]);
-    }
-    putchar('\n');
-}
-
-static int report_evaluation(const invocation *given, const subject *loaded,
-                             graft_evaluation result, const int64_t *confusion)
-{
-    const graft_model_info *info = loaded->info;
-    if (given->json)
-        return print_json(json_pack(
-            "{s:o, s:I, s:o, s:o*, s:o*, s:o*}", "device",
-            json_text(graft_device_id(loaded->device)), "samples", (json_int_t)loaded->samples,
-            "loss", json_number(result.loss), "accuracy",
-            info->classifies ? json_number(result.accuracy) : NULL, "classes", json_classes(info),
-            "confusion", confusion ? confusion_json(confusion, info->classes) : NULL));
-    printf("samples %" PRId64 "\nloss %.4g\n", loaded->samples, result.loss);
-    if (info->classifies)
-        printf("accuracy %.4f\n", result.accuracy);
-    if (confusion)
-        print_confusion(confusion, loaded);
-    else if (info->classifies)
-        printf("the confusion matrix is too wide to print; --json gives it up to %d classes\n",
-               WIDEST_CONFUSION);
-    return 0;
-}
-
-static int evaluate(const invocation *given, const subject *loaded)
-{
-    const int64_t classes = loaded->info->classes;
-    bool tabulated =
-        classes && classes <= (given->json ? WIDEST_CONFUSION : WIDEST_PRINTED_CONFUSION);
-    int64_t *confusion = tabulated ? calloc((size_t)(classes * classes), sizeof *confusion) : NULL;
-    if (tabulated && !confusion)
-        return out_of_memory();
-    graft_error error;
-    graft_evaluation result;
-    int status =
-        graft_evaluate(loaded->device, loaded->model, loaded->data, &result, confusion, &error)
-            ? report_evaluation(given, loaded, result, confusion)
-            : failure(&error);
-    free(confusion);
-    return status;
-}
-
-static int eval(const invocation *given)
-{
-    return with_subject(given, evaluate);
-}
 
 typedef struct table {
-    const subject *loaded;
+    const inference *loaded;
     const graft_predictions *results;
 } table;
 
@@ -161,15 +24,15 @@ static void write_cell(FILE *out, const char *prefix, const char *text)
 }
 
 /* A single output that stands for two classes is shown as a probability for each. */
-static int64_t shown_outputs(const subject *loaded)
+static int64_t shown_outputs(const inference *loaded)
 {
     return loaded->info->classifies && loaded->info->probabilities && loaded->outputs == 1
                ? 2
                : loaded->outputs;
 }
 
-static double shown_output(const subject *loaded, const graft_predictions *results, int64_t sample,
-                           int64_t index)
+static double shown_output(const inference *loaded, const graft_predictions *results,
+                           int64_t sample, int64_t index)
 {
     const float *values = results->probabilities + sample * loaded->outputs;
     if (shown_outputs(loaded) == loaded->outputs)
@@ -177,7 +40,7 @@ static double shown_output(const subject *loaded, const graft_predictions *resul
     return (double)(index ? *values : 1 - *values);
 }
 
-static void write_header(FILE *out, const subject *loaded)
+static void write_header(FILE *out, const inference *loaded)
 {
     const graft_model_info *info = loaded->info;
     const int64_t count = shown_outputs(loaded);
@@ -200,7 +63,7 @@ static void write_header(FILE *out, const subject *loaded)
 
 static void write_csv(FILE *out, const void *user)
 {
-    const subject *loaded = ((const table *)user)->loaded;
+    const inference *loaded = ((const table *)user)->loaded;
     const graft_predictions *results = ((const table *)user)->results;
     const graft_model_info *info = loaded->info;
     const int64_t count = shown_outputs(loaded);
@@ -233,7 +96,7 @@ static json_t *label_json(const graft_model_info *info, const int32_t *labels)
     return steps;
 }
 
-static json_t *predictions_json(const subject *loaded, const graft_predictions *results)
+static json_t *predictions_json(const inference *loaded, const graft_predictions *results)
 {
     const graft_model_info *info = loaded->info;
     json_t *files = graft_data_file(loaded->data, 0) ? json_array() : NULL;
@@ -256,7 +119,7 @@ static json_t *predictions_json(const subject *loaded, const graft_predictions *
                      info->probabilities ? "probabilities" : "outputs", rows);
 }
 
-static int save_npy(const char *path, const subject *loaded, const float *outputs)
+static int save_npy(const char *path, const inference *loaded, const float *outputs)
 {
     graft_shape sample = loaded->info->output;
     graft_tensor tensor = {.shape = {sample.rank + 1, {loaded->samples}}, .values = outputs};
@@ -265,7 +128,8 @@ static int save_npy(const char *path, const subject *loaded, const float *output
     return graft_tensor_save(&tensor, path, &error) ? 0 : failure(&error);
 }
 
-static int deliver(const invocation *given, const subject *loaded, const graft_predictions *results)
+static int deliver(const invocation *given, const inference *loaded,
+                   const graft_predictions *results)
 {
     const char *path = flag_value(given, "output");
     if (!path && results->probabilities && given->json)
@@ -283,7 +147,7 @@ static int deliver(const invocation *given, const subject *loaded, const graft_p
                                 (json_int_t)loaded->samples, "output", json_text(path)));
 }
 
-static int infer(const invocation *given, const subject *loaded)
+static int infer(const invocation *given, const inference *loaded)
 {
     const char *path = flag_value(given, "output");
     graft_error error;
@@ -291,8 +155,7 @@ static int infer(const invocation *given, const subject *loaded)
         !graft_file_check_output(
             path, (const char *[]){given->operands[0], flag_value(given, "inputs")}, 2, &error))
         return failure(&error);
-    const char *dot = path ? strrchr(path, '.') : NULL;
-    bool raw = dot && !strcasecmp(dot, ".npy");
+    const bool raw = path && ends_with(path, ".npy");
     float *values = calloc((size_t)loaded->samples, (size_t)loaded->outputs * sizeof *values);
     int32_t *labels = calloc((size_t)(loaded->samples * loaded->info->labels) + 1, sizeof *labels);
     graft_predictions results = {raw ? values : NULL, raw ? NULL : values,
@@ -308,27 +171,8 @@ static int infer(const invocation *given, const subject *loaded)
 
 static int predict(const invocation *given)
 {
-    return with_subject(given, infer);
+    return with_inference(given, infer);
 }
-
-// clang-format off
-#define INPUT_FLAGS \
-    {"inputs", "FILE", "a table, a picture or a folder of them, IDX, .npy, .npz or CIFAR"}, \
-    {"encoding", "NAME", "a table's text encoding (UTF-8)"}, \
-    {"header", "yes|no", "whether a table names its columns (auto)"}, \
-    {"ignore", "COLUMNS", "columns to leave out, for a model that was not trained on a table"}
-// clang-format on
-
-const command eval_command = {
-    .name = "eval",
-    .operands = "MODEL",
-    .summary = "Measure a model's loss, accuracy and confusion matrix",
-    .fewest_operands = 1,
-    .most_operands = 1,
-    .flags = {INPUT_FLAGS,
-              {"targets", "FILE", "their classes or numbers, unless the inputs hold them"},
-              {"target", "COLUMNS", "the table's columns that hold them (the model's)"}},
-    .run = eval};
 
 const command predict_command = {
     .name = "predict",

@@ -1,6 +1,5 @@
 /* What every command prints. */
 #include "cli/cli.h"
-#include "cli/names.h"
 
 #include <math.h>
 #include <stdarg.h>
