@@ -23,6 +23,20 @@ bool part_check_complete(const data_part *values, graft_error *error)
                 part_row(values, gap / width).chars, values->columns.items[gap % width].name);
 }
 
+bool part_check_channels(const data_part *pictures, graft_error *error)
+{
+    enum { MOST_CHANNELS = 4, SHORTEST_SIDE = 16 };
+    const graft_shape sample = shape_rest(pictures->tensor.shape);
+    const int64_t *sizes = sample.sizes;
+    return sample.rank != 3 || sizes[2] > MOST_CHANNELS ||
+           min64(sizes[0], sizes[1]) < SHORTEST_SIDE ||
+           (pictures->tensor.type != GRAFT_UINT8 && sizes[0] != sizes[1]) ||
+           FAIL(error, GRAFT_INVALID,
+                "%s: its samples have shape %s, like pictures with their channels last; save them "
+                "as [samples, channels, height, width], as NumPy's transpose(0, 3, 1, 2) does",
+                pictures->name, shape_phrase(sample).chars);
+}
+
 static bool check_part(data_part *values, graft_error *error)
 {
     graft_shape *shape = &values->tensor.shape;

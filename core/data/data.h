@@ -44,6 +44,9 @@ row_name part_row(const data_part *values, int64_t row);
 /* Fails on a table's first missing value. */
 bool part_check_complete(const data_part *values, graft_error *error);
 
+/* Fails on what seem to be pictures of [height, width, channels], as Keras and Pillow keep them. */
+bool part_check_channels(const data_part *pictures, graft_error *error);
+
 /* Checks the shapes and the values, and drops a table's rows that have no target. For use under
  * arena_guard. */
 bool data_finish(graft_data *data, graft_error *error);

@@ -163,6 +163,8 @@ static bool resize_inputs(loader *load)
         return FAIL(load->error, GRAFT_INVALID,
                     "%s: only pictures of bytes can be resized, not %s %s", load->data->inputs.name,
                     type_name(inputs->type), shape_phrase(inputs->shape).chars);
+    if (!part_check_channels(&load->data->inputs, load->error))
+        return false;
     load->data->resized = true;
     graft_tensor resized = *inputs;
     memcpy(resized.shape.sizes + resized.shape.rank - 2, size, sizeof size);

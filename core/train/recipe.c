@@ -250,6 +250,10 @@ static bool complete_state(void *context)
 
 bool recipe_follow(const recipe *given, model_state **state, samples *all, graft_error *error)
 {
+    const bool takes_pictures =
+        given->params->augment || !strcmp(given->model->calls->kind->name, "conv2d");
+    if (takes_pictures && !part_check_channels(&given->data->inputs, error))
+        return false;
     cook run = {.given = given, .all = all, .error = error};
     const bool new_table = !given->old && given->data->inputs.lines;
     if (!new_table || arena_guard(&run.scratch, choose_columns, &run, error))

@@ -253,6 +253,20 @@ static void npz_holds_data_and_weights(void **state)
                    "cut.npz:1.weight: its checksum is wrong");
 }
 
+static void pictures_with_their_channels_last_are_refused(void **state)
+{
+    const graft_tensor pictures = {GRAFT_SHAPE(3, 16, 20, 3), GRAFT_UINT8, random_floats(720)};
+    save_toy_data(3);
+    assert_done(graft_tensor_save(&pictures, "x.npy", &last_error));
+    const char *job = "graft train " TOY_JOB " --device cpu --epochs 1";
+    static const char *const uses[] = {"--resize 8x8", "--augment flip",
+                                       "--layers 'conv2d(2, 3) flatten dense(3)'"};
+    for (size_t i = 0; i < LENGTH(uses); i++)
+        assert_contains(shell("%s %s", job, uses[i]).err,
+                        "x.npy: its samples have shape [16, 20, 3], like pictures with their");
+    shell_done("%s; %s --layers 'identity conv2d(2, 3) flatten dense(3)'", job, job);
+}
+
 /* With a huge target and a tiny rate, each weight grows by the mean of its pixel over the steps. */
 static void expect_mean_picture(const char *augment, const float *expected, double tolerance)
 {
@@ -299,4 +313,5 @@ RUN_TESTS(TEST(pictures_come_back_as_saved), TEST(resizing_weighs_every_pixel),
           TEST(photos_are_turned_upright), TEST(damaged_pictures_name_the_file),
           TEST(a_folder_trains_and_raw_pictures_are_predicted),
           TEST(cifar_files_bring_their_labels), TEST(npz_holds_data_and_weights),
+          TEST(pictures_with_their_channels_last_are_refused),
           TEST(augmentation_moves_pixels_evenly))
