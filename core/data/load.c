@@ -198,7 +198,9 @@ static bool check_options(const loader *load)
 {
     const graft_data_params *params = load->params;
     const graft_data *data = load->data;
-    const char *unused = params->ignore && !data->inputs.lines                          ? "ignore"
+    const bool has_table = data->inputs.lines || data->targets.lines;
+    const char *unused = params->categorical && !has_table && !load->pattern ? "categorical"
+                         : params->ignore && !data->inputs.lines             ? "ignore"
                          : params->target && !data->targets.lines && !load->archive.zip ? "target"
                                                                                         : NULL;
     return !unused ||
