@@ -40,8 +40,8 @@ static json_t *model_json(const graft_model_info *model, bool has_loss)
     for (size_t i = 0; i < model->layer_count; i++) {
         const graft_layer_info *layer = &model->layer_infos[i];
         json_array_append_new(layers,
-                              json_pack("{s:s, s:s, s:o, s:I}", "name", layer->name, "layer",
-                                        layer->text, "output", json_shape(layer->output),
+                              json_pack("{s:o, s:s, s:o, s:I}", "name", json_text(layer->name),
+                                        "layer", layer->text, "output", json_shape(layer->output),
                                         "parameters", (json_int_t)layer->parameters));
     }
     return json_pack("{s:s, s:o, s:o, s:o, s:I, s:o*, s:b, s:o, s:o*, s:o, s:s?, s:b, s:o*}",
@@ -61,7 +61,8 @@ typedef struct widths {
 static void print_row(widths width, const char *name, const char *text, graft_shape shape,
                       int64_t parameters)
 {
-    printf("%-*s %-*s  ", width.name, name, width.layer, text);
+    print_name("", name);
+    printf("%*s %-*s  ", width.name - (int)strlen(name), "", width.layer, text);
     int used = 0;
     for (int axis = 0; axis < shape.rank; axis++)
         used += printf("%s%" PRId64, axis ? "x" : "", shape.sizes[axis]);

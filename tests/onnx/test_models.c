@@ -258,7 +258,17 @@ static void the_command_keeps_columns_classes_and_units(void **state)
     assert_contains(shell("graft export m.onnx ./m.onnx").err, "would overwrite an input");
 }
 
-RUN_TESTS(TEST(a_fixed_batch_takes_any_number_of_samples),
+static void info_lists_a_node_whatever_its_name(void **state)
+{
+    write_model("m.onnx", 20,
+                JOIN(input("x", FLOAT, GRAFT_SHAPE(FREE, 2)), output("y"),
+                     node_with("Relu x > y", text_field(3, "caf\xe9\033[2J"))));
+    assert_contains(shell_done("graft info m.onnx --json").out, "\"layer\": \"Relu\"");
+    assert_contains(shell_done("graft info m.onnx").out, "caf\xe9 [2J Relu");
+}
+
+RUN_TESTS(TEST(info_lists_a_node_whatever_its_name),
+          TEST(a_fixed_batch_takes_any_number_of_samples),
           TEST(a_first_axis_that_is_no_batch_is_refused), TEST(an_imported_model_trains),
           TEST(its_dropout_draws_masks), TEST(free_axes_follow_the_data),
           TEST(indices_are_checked_on_the_host), TEST(every_layer_comes_back_from_onnx),
