@@ -46,7 +46,7 @@ static bool check(const bench *run, const workload *chosen, graft_oja *oja, cons
     weights = graft_oja_train(oja, 1, error) ? graft_oja_weights(oja, error) : NULL;
     for (int64_t i = 0; weights && i < chosen->length; i++) {
         const double found = (double)((const float *)weights->values)[first + i];
-        if (fabs(found - expected[i]) > TOLERANCE)
+        if (!(fabs(found - expected[i]) <= TOLERANCE))
             return bench_wrong(run, chosen->name, found, expected[i], error);
     }
     return weights;

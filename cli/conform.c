@@ -76,6 +76,18 @@ static int test_all(conformance *run)
     return conforms ? status : EXIT_FAILED;
 }
 
+static int list_cases(const conformance *run)
+{
+    json_t *names = run->given->json ? json_array() : NULL;
+    for (size_t i = 0; i < run->case_count; i++) {
+        if (run->given->json)
+            json_array_append_new(names, json_string(graft_conform_case(run->cases[i])));
+        else
+            puts(graft_conform_case(run->cases[i]));
+    }
+    return run->given->json ? print_json(names) : 0;
+}
+
 static int conform(const invocation *given)
 {
     double timeout = 120;
@@ -90,10 +102,8 @@ static int conform(const invocation *given)
     if (!status && !run.case_count)
         status = usage_error(given, "no case matches \"%s\"; --list names them",
                              flag_value(given, "case"));
-    for (size_t i = 0; flag_value(given, "list") && i < run.case_count; i++)
-        puts(graft_conform_case(run.cases[i]));
-    if (!status && !flag_value(given, "list"))
-        status = test_all(&run);
+    if (!status)
+        status = flag_value(given, "list") ? list_cases(&run) : test_all(&run);
     for (size_t i = 0; i < run.subject_count; i++)
         free(run.subjects[i].outcomes);
     free(run.cases);

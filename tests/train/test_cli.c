@@ -139,6 +139,7 @@ static void help_lists_every_key(void **state)
     for (size_t i = 0; graft_job_key_at(i); i++)
         assert_contains(help, FORMAT("--%s ", graft_job_key_at(i)->name));
     assert_contains(shell_done("graft --help").out, "conform");
+    assert_contains(shell_done("graft conform --list --case matmul --json").out, "[\"matmul/");
     assert_contains(shell_done("graft --version").out, graft_version());
     const json_t *row = json_array_get(
         parse_json(shell_done("graft bench train --workload online --seconds 0.01 --json").out), 0);
