@@ -17,6 +17,8 @@ enum { WRITE_BYTES = 200 };
 /* How many more writes, syncs and renames succeed. Under 0, the disk is the real one. */
 static long room = -1;
 static bool ran_out;
+/* Whether all that was written had been synced: now, and at the last renaming. */
+static bool synced, renamed_synced;
 
 static bool is_full(void)
 {
@@ -30,16 +32,19 @@ static bool is_full(void)
 ssize_t write(int descriptor, const void *data, size_t bytes)
 {
     const size_t most = room >= 0 && bytes > WRITE_BYTES ? WRITE_BYTES : bytes;
+    synced = false;
     return is_full() ? -1 : syscall(SYS_write, descriptor, data, most);
 }
 
 int fsync(int descriptor)
 {
+    synced = true;
     return is_full() ? -1 : 0;
 }
 
 int rename(const char *from, const char *to)
 {
+    renamed_synced = synced;
     return is_full() ? -1 : renameat(AT_FDCWD, from, AT_FDCWD, to);
 }
 
@@ -147,6 +152,9 @@ static void a_full_disk_leaves_the_old_file(void **state)
             assert_string_equal(read_bytes(path, NULL), "old");
         }
         assert_true(allowed >= 2 && strcmp(read_bytes(path, NULL), "old") != 0);
+        /* The curves are rewritten often, and can be lost. */
+        require(renamed_synced || strstr(path, ".csv") || strstr(path, ".svg"),
+                "%s was renamed before it was synced", path);
     }
     finish();
 }

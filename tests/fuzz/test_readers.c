@@ -3,6 +3,7 @@
 
 #include "io/npz.h"
 #include "io/safetensors.h"
+#include "io/workers.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -86,9 +87,43 @@ static void a_bad_value_is_named_wherever_it_lies(void **state)
     }
 }
 
+static void mark_items(void *marks, int64_t first, int64_t count)
+{
+    for (int64_t i = first; i < first + count; i++)
+        ((char *)marks)[i]++;
+}
+
+static void workers_take_each_item_once(void **state)
+{
+    for (int64_t count = 1; count < 40; count++) {
+        char marks[64] = {0};
+        workers_divide(count, 1 + count % 5, mark_items, marks);
+        for (int64_t i = 0; i < (int64_t)LENGTH(marks); i++)
+            assert_int_equal(marks[i], i < count);
+    }
+}
+
+/* Enough for two threads, with parts that are unequal and no multiple of a vector. */
+static void a_nan_is_found_in_any_threads_part(void **state)
+{
+    enum { COUNT = (2 << 20) + 37 };
+    static const int places[] = {COUNT - 1, COUNT - 9, COUNT / 2 + 1, COUNT / 2, 0};
+    float *values = ARENA_NEW(&test_memory, float, COUNT + 1);
+    const graft_tensor large = {GRAFT_SHAPE(COUNT), GRAFT_FLOAT32, values};
+    values[COUNT] = NAN;
+    assert_int_equal(tensor_find_nonfinite(&large), -1);
+    for (size_t i = 0; i < LENGTH(places); i++) {
+        values[places[i]] = NAN;
+        assert_refused(graft_data_create(&large, NULL, &last_error),
+                       FORMAT("row %d (counting from 0) holds NaN", places[i]));
+        values[places[i]] = 0;
+    }
+}
+
+/* The plain file's 4.4 MB are read by two threads. */
 static void large_tensors_come_back_from_every_container(void **state)
 {
-    enum { COUNT = 1100000 };
+    enum { COUNT = 1100001 };
     const named_tensor saved[] = {
         {"a", {GRAFT_SHAPE(COUNT), GRAFT_FLOAT32, random_floats(COUNT)}},
         {"b", {GRAFT_SHAPE(3), GRAFT_INT32, (int32_t[]){1, -2, 3}}},
@@ -101,12 +136,20 @@ static void large_tensors_come_back_from_every_container(void **state)
     safetensors file;
     for (size_t i = 0; i < LENGTH(paths) * LENGTH(saved); i++) {
         const graft_tensor *tensor = &saved[i % 2].tensor;
+        memset(values, 0, tensor_bytes(tensor));
         assert_done(safetensors_open(&file, paths[i / 2], &last_error) &&
                     safetensors_take(&file, saved[i % 2].name, tensor->shape, tensor->type, values,
                                      &last_error));
         assert_memory_equal(values, tensor->values, tensor_bytes(tensor));
         safetensors_close(&file);
     }
+    assert_done(safetensors_open(&file, "plain", &last_error));
+    shell_done("truncate -s -1 plain");
+    assert_refused(
+        safetensors_take(&file, "a", GRAFT_SHAPE(COUNT), GRAFT_FLOAT32, values, &last_error),
+        "plain: the file is truncated");
+    safetensors_close(&file);
+
     shell_done("printf spoilt | dd of=stored bs=1 seek=9999 conv=notrunc");
     static const char *const damaged[][2] = {
         {"short", "truncated"}, {"long", "goes on after"}, {"stored", "checksum is wrong"}};
@@ -172,6 +215,7 @@ static void quoted_cells_read_as_libcsv_reads_them(void **state)
 }
 
 RUN_TESTS(TEST(every_number_format_converts_exactly), TEST(a_bad_value_is_named_wherever_it_lies),
+          TEST(workers_take_each_item_once), TEST(a_nan_is_found_in_any_threads_part),
           TEST(large_tensors_come_back_from_every_container),
           TEST(layers_get_no_memory_that_the_file_cannot_fill),
           TEST(quoted_cells_read_as_libcsv_reads_them))
