@@ -38,6 +38,7 @@ core_sources += files(
   'ops_resize.c',
   'ops_shape.c',
   'ops_window.c',
+  'ports.c',
   'tensor.c',
   'wire.c',
   'writer.c',

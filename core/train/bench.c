@@ -119,7 +119,7 @@ bool graft_train_bench(graft_device *device, const graft_model *model, const gra
         return FAIL(error, GRAFT_INVALID, "there is no place for the time");
     trainer run;
     bool done =
-        trainer_prepare(&run, device, model, data, params, error) &&
+        trainer_prepare(&run, (team){.count = 1}, device, model, data, params, error) &&
         time_step(&run, bench && bench->seconds > 0 ? bench->seconds : 1, step_seconds, error) &&
         (!bench || !bench->profile || report_stages(&run, bench, error));
     trainer_free(&run);

@@ -296,7 +296,7 @@ bool graft_train(graft_device *device, graft_model *model, const graft_data *dat
     loop state = {.burst = 1, .error = error};
     trainer *run = &state.run;
     graft_train_result result;
-    bool done = trainer_join(run, group, device, model, data, params, error) &&
+    bool done = trainer_prepare(run, group, device, model, data, params, error) &&
                 run_epochs(&state, &result.stop) && return_to_best(run, error) &&
                 parallel_align(run, error) && trainer_download(run, NULL, error) &&
                 evaluate_test(run, &result.test, error);

@@ -283,8 +283,8 @@ static bool prepare_device(trainer *run, const model_state *start, graft_error *
            (!run->group.ranks || parallel_prepare(run, error)) && fit_on_device(run, error);
 }
 
-bool trainer_join(trainer *run, team group, graft_device *device, const graft_model *model,
-                  const graft_data *data, const graft_train_params *params, graft_error *error)
+bool trainer_prepare(trainer *run, team group, graft_device *device, const graft_model *model,
+                     const graft_data *data, const graft_train_params *params, graft_error *error)
 {
     *run = (trainer){.device = device,
                      .params = params ? *params : (graft_train_params){0},
@@ -306,12 +306,6 @@ bool trainer_join(trainer *run, team group, graft_device *device, const graft_mo
     const model_state *start = inits ? run->state : old;
     return (!group.ranks || parallel_compare(run, start, error)) &&
            prepare_device(run, start, error) && (!params->resume || checkpoint_restore(run, error));
-}
-
-bool trainer_prepare(trainer *run, graft_device *device, const graft_model *model,
-                     const graft_data *data, const graft_train_params *params, graft_error *error)
-{
-    return trainer_join(run, (team){.count = 1}, device, model, data, params, error);
 }
 
 uint32_t trainer_fingerprint(trainer *run)

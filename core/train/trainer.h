@@ -78,11 +78,8 @@ typedef struct trainer {
 } trainer;
 
 /* Checks everything and takes all the memory that the run needs. Free it even after a failure. */
-bool trainer_prepare(trainer *run, graft_device *device, const graft_model *model,
+bool trainer_prepare(trainer *run, team group, graft_device *device, const graft_model *model,
                      const graft_data *data, const graft_train_params *params, graft_error *error);
-/* The same, as one of a team. */
-bool trainer_join(trainer *run, team group, graft_device *device, const graft_model *model,
-                  const graft_data *data, const graft_train_params *params, graft_error *error);
 void trainer_free(trainer *run);
 
 static inline int64_t trainer_epoch_steps(const trainer *run)
