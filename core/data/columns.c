@@ -95,7 +95,7 @@ int *targets_match(arena *memory, const graft_columns *wanted, const char *path,
                : columns_match(memory, wanted, path, given, error);
 }
 
-graft_column column_copy(arena *memory, const graft_column *column)
+static graft_column column_copy(arena *memory, const graft_column *column)
 {
     graft_column copy = *column;
     const char **categories = ARENA_NEW(memory, const char *, column->category_count);

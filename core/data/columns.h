@@ -26,7 +26,6 @@ int *columns_match(arena *memory, const graft_columns *wanted, const char *path,
 int *targets_match(arena *memory, const graft_columns *wanted, const char *path,
                    const graft_columns *given, graft_error *error);
 
-graft_column column_copy(arena *memory, const graft_column *column);
 graft_columns columns_copy(arena *memory, const graft_columns *columns);
 /* Whether every category is a number, as the classes from a column of numbers are. */
 bool categories_are_numbers(const graft_column *column);

@@ -1,7 +1,6 @@
 #include "data/data.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 

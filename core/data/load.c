@@ -194,18 +194,22 @@ static bool load_inputs(loader *load)
                : load_file(load, path, &load->data->inputs);
 }
 
+static bool fail_option(const loader *load, const char *key)
+{
+    return FAIL(load->error, GRAFT_INVALID, "%s is not a table, so \"%s\" has no column to name",
+                load->params->inputs, key);
+}
+
 static bool check_options(const loader *load)
 {
     const graft_data_params *params = load->params;
     const graft_data *data = load->data;
-    const bool has_table = data->inputs.lines || data->targets.lines;
-    const char *unused = params->categorical && !has_table && !load->pattern ? "categorical"
-                         : params->ignore && !data->inputs.lines             ? "ignore"
-                         : params->target && !data->targets.lines && !load->archive.zip ? "target"
-                                                                                        : NULL;
-    return !unused ||
-           FAIL(load->error, GRAFT_INVALID, "%s is not a table, so \"%s\" has no column to name",
-                params->inputs, unused);
+    if (params->ignore && !data->inputs.lines)
+        return fail_option(load, "ignore");
+    if (params->target && !data->targets.lines && !load->archive.zip)
+        return fail_option(load, "target");
+    return !params->categorical || load->pattern || data->inputs.lines || data->targets.lines ||
+           fail_option(load, "categorical");
 }
 
 static bool load_all(void *context)

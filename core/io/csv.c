@@ -1,7 +1,5 @@
 #include "io/csv.h"
 
-#include "base/words.h"
-
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>

@@ -7,8 +7,6 @@
 #include "onnx/operation.h"
 #include "onnx/writer.h"
 
-#include "graph/scan.h"
-
 /* A prime that no other axis is likely to match by chance. */
 enum { MANY = 1009 };
 

@@ -4,8 +4,6 @@
 #include "onnx/operation.h"
 #include "onnx/writer.h"
 
-#include <stdlib.h>
-
 enum {
     LARGEST_UNTIED = 1 << 16,
     LONGEST_GRAPH_TEXT = 64 << 20, /* it must fit in the header of a safetensors file */

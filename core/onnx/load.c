@@ -1,8 +1,6 @@
 /* Resolves a graph's names, finds its operators, and tells weights from constants. */
 #include "onnx/operation.h"
 
-#include <stdlib.h>
-
 enum { OLDEST_OPSET = 6, NEWEST_OPSET = 27, MOST_NODES = 1 << 17, MOST_ATTRIBUTES = 64 };
 #define MOST_TENSOR_BYTES ((uint64_t)32 << 30)
 

@@ -3,8 +3,6 @@
 #include "onnx/operation.h"
 #include "plugin/device.h"
 
-#include <stdlib.h>
-
 /* Inputs pass through float32, which holds no larger whole numbers. */
 enum { LARGEST_EXACT = 1 << 24 };
 

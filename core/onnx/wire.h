@@ -10,14 +10,8 @@ enum { MOST_MESSAGE_BYTES = INT32_MAX }; /* protobuf's own limit */
 
 typedef enum element_type {
     ELEMENT_FLOAT = 1,
-    ELEMENT_UINT8 = 2,
-    ELEMENT_INT8 = 3,
-    ELEMENT_UINT16 = 4,
-    ELEMENT_INT16 = 5,
-    ELEMENT_INT32 = 6,
     ELEMENT_INT64 = 7,
     ELEMENT_BOOL = 9,
-    ELEMENT_UINT32 = 12,
 } element_type;
 
 /* These give a message of the descriptor's type, which lives in `memory`. */

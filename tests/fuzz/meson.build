@@ -1,4 +1,5 @@
-# The core is linked in, so that these can call what is behind the public functions.
+# The core is linked in, so that a test can call what is behind the public functions, or wrap calloc.
+# tests/ranks and tests/train use it too.
 with_core = declare_dependency(sources: files('../support.c'), link_whole: core,
   include_directories: include_directories('..'), dependencies: [core_dependencies, cmocka],
   compile_args: '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()))

@@ -1,10 +1,7 @@
 # Threads stand in for processes. The core is linked in, so that one rank can be made to fail.
 foreach name : ['shares', 'rank_faults']
   test(name, executable('test_' + name, 'test_@0@.c'.format(name), 'threads.c', 'weights.c',
-      '../support.c', link_whole: core, include_directories: include_directories('..'),
-      dependencies: [core_dependencies, cmocka],
-      c_args: '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()),
-      link_args: name == 'rank_faults' ? '-Wl,--wrap=calloc' : []),
+      dependencies: with_core, link_args: name == 'rank_faults' ? '-Wl,--wrap=calloc' : []),
     suite: 'all', kwargs: settings)
 endforeach
 

@@ -4,7 +4,6 @@
 #include "weights.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 static void unlike_ranks_are_refused(void **state)

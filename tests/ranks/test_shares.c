@@ -4,7 +4,6 @@
 #include "train/team.h"
 #include "weights.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #define NOISY                                                                                      \

@@ -7,7 +7,5 @@ endforeach
 test('train_backends', executable('test_backends', 'test_backends.c', dependencies: [support, math],
     c_args: '-DEXAMPLES="@0@"'.format(meson.project_source_root() / 'examples')),
   suite: 'plain', kwargs: settings)
-test('exhaustion', executable('test_exhaustion', 'test_exhaustion.c', '../support.c', link_whole: core,
-    include_directories: include_directories('..'), dependencies: [core_dependencies, cmocka],
-    c_args: '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()), link_args: '-Wl,--wrap=calloc'),
-  suite: 'all', kwargs: settings)
+test('exhaustion', executable('test_exhaustion', 'test_exhaustion.c', dependencies: with_core,
+    link_args: '-Wl,--wrap=calloc'), suite: 'all', kwargs: settings)

@@ -1,7 +1,6 @@
 /* The command as users type it. */
 #include "support.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 static void a_model_goes_through_every_command(void **state)

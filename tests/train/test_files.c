@@ -3,7 +3,6 @@
 
 #include <locale.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 static graft_data *load(const char *path)
