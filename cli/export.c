@@ -20,7 +20,7 @@ static int export(const invocation *given)
 const command export_command = {
     .name = "export",
     .operands = "MODEL OUT.onnx",
-    .summary = "Write a model, with its preprocessing, as ONNX; or as .safetensors or .npz",
+    .summary = "Write a model as .onnx or .safetensors, or its weights alone as .npz",
     .fewest_operands = 2,
     .most_operands = 2,
     .run = export};
