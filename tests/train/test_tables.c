@@ -37,6 +37,7 @@ static void every_saved_form_reads_the_same(void **state)
         "sep=;\nsize;hue;kind\n+1.5;red;b\n-20;blue;a\n;red;b\n",
         "# size,hue,kind\n.15e1,red,b\n-20.,blue,a\nnan,red,b\n",
         ",size,hue,kind\n0,1.5,red,b\n1,-20,blue,a\n2,,red,b\n",
+        "\xef\xbb\xbfkind,size,hue\nb,1.5,red\na,-20,blue\nb,,red\n",
         "kind,size,hue\nb,1.5,red\n,7,red\na,-20,blue\nb,,red\n",
         "size,hue,kind\n1.5,r\xc3\xa9,b\n-20,blue,a\n,re\xcc\x81,b\n",
     };
@@ -57,6 +58,7 @@ static void headers_are_told_from_rows(void **state)
         graft_header header;
     } rows[] = {
         {"1;2;\n3;4;\n", 2},
+        {"\357\273\2771\n2\n", 2},
         {"1,5;2\n3;4,5\n", 2},
         {"5.1,setosa\n4.9,iris\n", 2},
         {"a,b\n1,2\n", 1},
