@@ -9,7 +9,7 @@ uint64_t sound_digest;
 static uint64_t digest = HASH_START;
 
 /* Replaces libc's for the library too: thousands of saves would spend their time on the disk. */
-int fsync(int descriptor)
+int fsync(int descriptor) // NOLINT(readability-inconsistent-declaration-parameter-name)
 {
     return 0;
 }

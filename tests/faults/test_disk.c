@@ -29,6 +29,7 @@ static bool is_full(void)
 }
 
 /* These three replace libc's for the library too. */
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 ssize_t write(int descriptor, const void *data, size_t bytes)
 {
     const size_t most = room >= 0 && bytes > WRITE_BYTES ? WRITE_BYTES : bytes;
@@ -47,6 +48,7 @@ int rename(const char *from, const char *to)
     renamed_synced = synced;
     return is_full() ? -1 : renameat(AT_FDCWD, from, AT_FDCWD, to);
 }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 static size_t leftovers(void)
 {
@@ -163,7 +165,7 @@ static void a_size_limit_or_a_closed_pipe_raises_no_signal(void **state)
 {
     struct rlimit old;
     int ends[2];
-    assert_true(!getrlimit(RLIMIT_FSIZE, &old) && !pipe(ends));
+    require(!getrlimit(RLIMIT_FSIZE, &old) && !pipe(ends), "%s", strerror(errno));
     signal(SIGXFSZ, SIG_DFL);
     signal(SIGPIPE, SIG_DFL);
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){2, old.rlim_max});
@@ -190,7 +192,7 @@ static void the_command_fails_when_its_results_are_lost(void **state)
 {
     static const char *const printing[] = {
         "train " TOY_JOB " --epochs 1 --device reference --json --output model",
-        "eval" ON_TOY "--targets y.npy", "predict" ON_TOY, "info model",
+        "eval" ON_TOY "--targets y.npy", ("predict" ON_TOY), "info model",
         "random --count 100000 --device reference"};
     static const char *const saving[][2] = {
         {"predict" ON_TOY "--output", "out.csv"},

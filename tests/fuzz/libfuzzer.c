@@ -15,7 +15,7 @@ byte_mutator LLVMFuzzerMutate;
 static const fuzz_target *target;
 
 /* The files live for one input, and waiting for the disk would take most of the time. */
-int fsync(int descriptor)
+int fsync(int descriptor) // NOLINT(readability-inconsistent-declaration-parameter-name)
 {
     return 0;
 }
