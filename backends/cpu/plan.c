@@ -39,6 +39,8 @@ static int64_t count_even_rows(const job *work)
 
 void cut_job(const machine *cpu, job *work, int threads)
 {
+    if (work->loops->product)
+        work->even_rows = count_even_rows(work);
     if (work->kind == JOB_FOLD)
         cut_folds(work);
     else if (work->kind == JOB_PRODUCT)
@@ -109,8 +111,6 @@ void add_job(const machine *cpu, nest_list *list, nest *loops, job *work, double
             routine_compile(list->memory, cpu->kernels, loops, &loops->output,
                             nest_last(loops, AXIS_ROW), loops->first[AXIS_COLUMN], NULL, 0);
     find_streams(work);
-    if (loops->product)
-        work->even_rows = count_even_rows(work);
     const int inner = loops->first[AXIS_COLUMN];
     const double lanes = (double)(loops->sum_is_inner && !loops->product
                                       ? min64(cpu->kernels->lanes, loops->sizes[loops->rank - 1])

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { RANK = 4, GRAPHS = 600, STEPS = 3, MOST_PARTS = 9, LARGEST = 6000 };
+enum { RANK = 4, LAYOUTS = 3, GRAPHS = 600, STEPS = 3, MOST_PARTS = 9, LARGEST = 6000 };
 
 typedef struct builder {
     graft_device *device;
@@ -20,7 +20,8 @@ static int below(builder *work, int64_t limit)
     return (int)(nrand48(work->seed) % limit);
 }
 
-static graft_node *numbers(builder *work, graft_shape shape, int64_t lowest, int64_t limit)
+static graft_array *laid_out(builder *work, graft_shape shape, int layout, int64_t lowest,
+                             int64_t limit)
 {
     const int64_t count = graft_shape_count(&shape);
     float *values = calloc((size_t)count + 1, sizeof *values);
@@ -28,12 +29,22 @@ static graft_node *numbers(builder *work, graft_shape shape, int64_t lowest, int
         values[i] = (float)(lowest + below(work, limit - lowest));
     graft_array *array = graft_array_create(
         work->device,
-        &(graft_array_params){shape, .layout = (graft_layout)below(work, 3), .values = values},
+        &(graft_array_params){shape, .layout = (graft_layout)layout, .values = values},
         &last_error);
+    free(values);
+    return array;
+}
+
+static graft_node *take_input(builder *work, graft_array *array)
+{
     graft_node *node = graft_input(work->graph, array);
     graft_array_free(array);
-    free(values);
     return node;
+}
+
+static graft_node *numbers(builder *work, graft_shape shape, int64_t lowest, int64_t limit)
+{
+    return take_input(work, laid_out(work, shape, below(work, LAYOUTS), lowest, limit));
 }
 
 static graft_node *source(builder *work, graft_shape shape)
@@ -107,48 +118,56 @@ static graft_node *step(builder *work, graft_node *x)
     }
 }
 
+typedef graft_node *graph_maker(builder *work, int number);
+
 /* The result, its largest's places and every gradient, in one row. */
-static const float *run_graph(graft_device *device, int number, int64_t *count)
+static graft_node *random_graph(builder *work, int number)
 {
     static const int sizes[] = {1, 2, 2, 3, 3, 4, 5, 8, 9, 17, 35};
-    builder work = {device, graft_graph_create(&last_error), {1, (unsigned short)number, 7}};
     graft_shape shape = {RANK, {LARGEST, 2, 1, 1}};
     while (graft_shape_count(&shape) > LARGEST)
         for (int axis = 0; axis < RANK; axis++)
-            shape.sizes[axis] = sizes[below(&work, LENGTH(sizes))];
-    graft_node *y = source(&work, shape);
+            shape.sizes[axis] = sizes[below(work, LENGTH(sizes))];
+    graft_node *y = source(work, shape);
     for (int i = 0; i < STEPS && graft_shape_count(&shape) <= 2 * (int64_t)LARGEST; i++) {
-        y = step(&work, y);
+        y = step(work, y);
         shape = graft_node_shape(y);
     }
     graft_node *results[STEPS + 3] = {
         y,
-        graft_cast(graft_reduce(y, GRAFT_REDUCE_ARGMAX, 1u << below(&work, RANK)), GRAFT_FLOAT32)};
-    graft_gradients(graft_multiply(y, numbers(&work, shape, -1, 2)), work.count, work.sources,
+        graft_cast(graft_reduce(y, GRAFT_REDUCE_ARGMAX, 1u << below(work, RANK)), GRAFT_FLOAT32)};
+    graft_gradients(graft_multiply(y, numbers(work, shape, -1, 2)), work->count, work->sources,
                     results + 2);
-    for (size_t i = 0; i < work.count + 2; i++) {
+    for (size_t i = 0; i < work->count + 2; i++) {
         shape = graft_node_shape(results[i]);
         results[i] = graft_reshape(results[i], GRAFT_SHAPE(graft_shape_count(&shape)));
     }
-    graft_node *all = graft_concat(work.count + 2, results, 0);
-    *count = graft_node_shape(all).sizes[0];
-    const float *values = evaluate(device, work.graph, all);
+    return graft_concat(work->count + 2, results, 0);
+}
+
+static const float *run_graph(graft_device *device, graph_maker *make, int number, int64_t *count)
+{
+    builder work = {device, graft_graph_create(&last_error), {1, (unsigned short)number, 7}};
+    graft_node *result = make(&work, number);
+    const graft_shape shape = graft_node_shape(result);
+    *count = graft_shape_count(&shape);
+    const float *values = evaluate(device, work.graph, result);
     graft_graph_free(work.graph);
     return values;
 }
 
-static void random_rearrangements_match_the_reference(void **state)
+static void match_the_reference(graph_maker *make, long graphs)
 {
     graft_device *devices[] = {open_device("reference", NULL), open_device("cpu", NULL),
                                open_device("cpu", "[cpu]\nthreads = 3"),
                                try_device("cpu", "[cpu]\ninstructions = avx2"),
                                open_device("cpu", "[cpu]\ninstructions = baseline")};
-    const char *more = getenv("GRAFT_TEST_GRAPHS");
-    for (int number = 0; number < (more ? strtol(more, NULL, 10) : GRAPHS); number++) {
+    for (int number = 0; number < graphs; number++) {
         int64_t count;
-        const float *wanted = run_graph(devices[0], number, &count);
+        const float *wanted = run_graph(devices[0], make, number, &count);
         for (size_t which = 1; which < LENGTH(devices); which++) {
-            const float *found = devices[which] ? run_graph(devices[which], number, &count) : NULL;
+            const float *found =
+                devices[which] ? run_graph(devices[which], make, number, &count) : NULL;
             for (int64_t i = 0; found && i < count; i++)
                 require(found[i] == wanted[i], "graph %d on device %zu: value %d is %g, not %g",
                         number, which, (int)i, (double)found[i], (double)wanted[i]);
@@ -158,4 +177,29 @@ static void random_rearrangements_match_the_reference(void **state)
         graft_device_free(devices[i]);
 }
 
-RUN_TESTS(TEST(random_rearrangements_match_the_reference))
+static void random_rearrangements_match_the_reference(void **state)
+{
+    const char *more = getenv("GRAFT_TEST_GRAPHS");
+    match_the_reference(random_graph, more ? strtol(more, NULL, 10) : GRAPHS);
+}
+
+/* The rows of a convolution follow its pictures' layout, and a chain slices its results'. */
+static graft_node *convolution_and_sum(builder *work, int number)
+{
+    graft_node *x =
+        take_input(work, laid_out(work, GRAFT_SHAPE(24, 4, 14, 14), number % LAYOUTS, -2, 3));
+    graft_node *y =
+        graft_conv(x, source(work, GRAFT_SHAPE(16, 4, 3, 3)), &(graft_window_params){0});
+    graft_array *kept = laid_out(work, graft_node_shape(y), number / LAYOUTS, 0, 1);
+    graft_assign(kept, y);
+    graft_array_free(kept);
+    return graft_reduce(y, GRAFT_REDUCE_SUM, 1u << 1);
+}
+
+static void chains_slice_convolutions_of_any_layouts(void **state)
+{
+    match_the_reference(convolution_and_sum, (long)LAYOUTS * LAYOUTS);
+}
+
+RUN_TESTS(TEST(random_rearrangements_match_the_reference),
+          TEST(chains_slice_convolutions_of_any_layouts))
