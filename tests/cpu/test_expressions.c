@@ -17,6 +17,7 @@ static const char *const formulas[] = {
     "AB-CD+|",   "CD+AB-|E|", "AB^C&",   "AB*C}",    "AB}$.",      "AB}$.c*",    "A$.b*",
     "A$.b*c+",   "AB<cd?",    "AB&C+",   "abvc*",    "abvcn",      "ab*cn",      "ab-x",
     "ab*x",      "ab-xc/",    "ab*cnx",  "ab*cnxd+", "eab*cnxd+/", "ab*f",       "ab*fc*d+",
+    "ab-c*d*e+",
 };
 
 static graft_node *apply(char symbol, graft_node **stack, int *depth)

@@ -75,10 +75,10 @@ static void chains_train_as_the_reference_does(void **state)
     }
 }
 
-/* Results this large are written past the cache, in whole lines where they can be. */
+/* Results of 32 MiB are written past the cache, in whole lines where they can be. */
 static void a_huge_result_has_ragged_rows(void **state)
 {
-    enum { ROWS = 4100, COLUMNS = 1027 };
+    enum { ROWS = 8200, COLUMNS = 1027 };
     graft_device *device = open_device("cpu", NULL);
     graft_graph *graph = graft_graph_create(&last_error);
     const float *down = random_floats(ROWS);
