@@ -2,7 +2,7 @@ backend_includes = include_directories('.')
 common = declare_dependency(
   link_with: static_library('common',
     'common/cores.c', 'common/host_memory.c', 'common/lower.c', 'common/nest.c',
-    'common/options.c', 'common/pooled.c', 'common/rewrite.c', 'common/waves.c',
+    'common/options.c', 'common/pooled.c', 'common/rewrite.c', 'common/waves.c', 'common/windows.c',
     dependencies: base, gnu_symbol_visibility: 'hidden', pic: true),
   include_directories: backend_includes,
   dependencies: base)
@@ -42,8 +42,8 @@ gpu = declare_dependency(
   link_with: static_library('gpu',
     'gpu/chain.c', 'gpu/compile.c', 'gpu/fold.c', 'gpu/formula.c', 'gpu/loop.c', 'gpu/matrix.c',
     'gpu/matrix_tiles.c', 'gpu/operand.c', 'gpu/plan.c', 'gpu/product.c', 'gpu/registers.c',
-    'gpu/scales.c',
-    'gpu/settings.c', 'gpu/source.c', 'gpu/tiles.c', 'gpu/transform.c', embedded_shaders,
+    'gpu/scales.c', 'gpu/settings.c', 'gpu/source.c', 'gpu/tiles.c', 'gpu/transform.c',
+    embedded_shaders,
     dependencies: [common, threads], gnu_symbol_visibility: 'hidden', pic: true),
   dependencies: [common, threads])
 
@@ -85,7 +85,7 @@ endif
 opencl = dependency('OpenCL', required: get_option('opencl'))
 if opencl.found()
   plugins += {'opencl': shared_library('graft-opencl',
-    'opencl/kernel.c', 'opencl/lane.c',  'opencl/memory.c', 'opencl/plugin.c', 'opencl/program.c',
+    'opencl/kernel.c', 'opencl/lane.c', 'opencl/memory.c', 'opencl/plugin.c', 'opencl/program.c',
     dependencies: [gpu, opencl], kwargs: plugin_settings)}
 endif
 

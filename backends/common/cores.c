@@ -47,5 +47,5 @@ int usable_cores(void)
 {
     cpu_set_t allowed;
     int cores = sched_getaffinity(0, sizeof allowed, &allowed) ? MOST_THREADS : CPU_COUNT(&allowed);
-    return (int)min64(cores, cgroup_cores());
+    return (int)min64(min64(cores, MOST_THREADS), cgroup_cores());
 }

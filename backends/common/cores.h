@@ -6,7 +6,7 @@
 
 enum { MOST_THREADS = 256 };
 
-/* The cores that the affinity mask and the cgroup's quota allow. */
+/* The cores that the affinity mask and the cgroup's quota allow, up to MOST_THREADS. */
 int usable_cores(void);
 
 #endif

@@ -105,6 +105,21 @@ static int64_t reach(const nest *loops, const nest_access *access, int axis)
     return stride ? llabs(stride) : INT64_MAX;
 }
 
+bool rises_along_sum(const nest *loops, int term)
+{
+    const graft_term *index = &loops->input.terms.items[term];
+    if (index->op != GRAFT_OP_INDEX)
+        return false;
+    const int64_t *strides = loops->accesses.items[index->slot].strides;
+    int64_t covered = 0;
+    for (int axis = loops->rank - 1; axis >= loops->first[AXIS_SUM]; axis--) {
+        if (strides[axis] <= covered)
+            return false;
+        covered += (loops->sizes[axis] - 1) * strides[axis];
+    }
+    return true;
+}
+
 bool formula_runs_along_sum(const nest *loops, const formula *code)
 {
     const int column = loops->first[AXIS_COLUMN];

@@ -8,6 +8,7 @@
 
 #include "base/arena.h"
 
+enum { CHANNELS = 1, SPACE = 2 }; /* of a picture: its channels' axis, and its first spatial one */
 enum { NEST_RANK = 16, MOST_GUARDS = 2 * GRAFT_WINDOW_RANK, MOST_FOLDS = 2 * GRAFT_MAX_REDUCTIONS };
 
 /* A tidy nest has its axes in this order: one PIECE, any BATCH, one or more ROW, one COLUMN and one
@@ -29,8 +30,7 @@ typedef struct nest_access {
     int64_t offset, strides[NEST_RANK];
     int64_t choices, choice_stride;
     int64_t step;
-    int guarded; /* of a gather that stands for a guarded load: the access that is its index, or 0
-                  */
+    int guarded; /* if it gathers for a guarded load, the access that is its index; or 0 */
 } nest_access;
 
 static inline bool names_access(graft_op op)
@@ -110,6 +110,9 @@ typedef struct nest_list {
 
 /* Whether nest_lower can express the command. */
 bool nest_supports(const graft_command *command);
+/* Whether a MATMUL's output is contiguous along its rows. Its nest then has those as its columns,
+ * and the operands trade places. */
+bool matmul_is_flipped(const graft_command *command);
 /* The index of the pooling that can be lowered together with command `conv`, or 0. */
 int find_own_pool(int binding_count, const graft_command *const *commands, int count, int conv);
 
@@ -148,6 +151,8 @@ static inline int nest_last(const nest *loops, axis_role role)
 void access_span(const nest *loops, const nest_access *access, int first_axis, int64_t *least,
                  int64_t *greatest);
 
+/* Whether the term is an index that grows from each term of the sum to the next. */
+bool rises_along_sum(const nest *loops, int term);
 /* Whether a formula's memory is more contiguous along the last SUM axis than along the columns. */
 bool formula_runs_along_sum(const nest *loops, const formula *code);
 /* A transform's passes, first to last, each of radix 2, 3, 4, 5 or 7. Returns how many. */

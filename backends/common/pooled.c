@@ -3,7 +3,7 @@
 
 #include "base/shape.h"
 
-enum { SPACE = 2 /* the first spatial axis */, FARTHEST_POOL = 16 };
+enum { FARTHEST_POOL = 16 };
 
 /* Whether the pooling has windows of 2 x 2 side by side, over just what the convolution stores. */
 static bool pools_squares_of(const graft_command *pool, const graft_command *conv)

@@ -18,8 +18,8 @@ void nest_sort_by_wave(nest_list *list)
         list->nests.items[starts[unsorted[i]->wave]++] = unsorted[i];
 }
 
-/* Only one command writes an array, and its nests write different elements; so writes need no
- * order among themselves. A scan also reads the states that it takes over. */
+/* The nests that write an array write different elements of it, and so need no order among
+ * themselves. A scan also reads the states that it takes over. */
 void nest_schedule(nest_list *list)
 {
     int *readable = ARENA_NEW(list->memory, int, list->array_bytes.count);

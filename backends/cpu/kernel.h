@@ -89,8 +89,9 @@ enum {
     PATCH_WIDTH = TILE_WIDTH + TAPS - 1,
     PLANES = PATCH_HEIGHT * PATCH_WIDTH,
     TILE_PIXELS = TILE_HEIGHT * TILE_WIDTH,
+    FILTER_TAPS = TAPS * TAPS,
     CHANNEL_GROUP = 16,                /* channels whose filters are transformed together */
-    FILTER_MEASURES = TAPS * TAPS + 1, /* of a group's filter: each tap's size, and the peak */
+    FILTER_MEASURES = FILTER_TAPS + 1, /* of a group's filter: each tap's size, and the peak */
     GRADIENT_BLOCK = 128,              /* channels of each operand in a unit of a filter gradient */
     GRADIENT_TILES = 64,               /* that a filter gradient sums at a time */
 };

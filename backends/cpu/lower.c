@@ -3,14 +3,6 @@
 #include "cpu/plan.h"
 
 #include <math.h>
-#include <stdlib.h>
-
-enum {
-    CHANNELS = 1,
-    SPACE = 2,
-    PICTURE_RANK = SPACE + GRAFT_WINDOW_RANK,
-    ACROSS = PICTURE_RANK - 1
-};
 
 typedef struct planner {
     const machine *cpu;
@@ -218,7 +210,7 @@ static void arrange_matrices(planner work, graft_command *command)
 {
     const graft_expression *output = &command->output;
     const int last = output->shape.rank - 1;
-    const bool flipped = output->views[output->stores[0].view].strides[last - 1] == 1;
+    const bool flipped = matmul_is_flipped(command);
     const graft_view *left = &command->operands[flipped];
     const int sum_axis = last - flipped;
     const int64_t rows = output->shape.sizes[last - !flipped];

@@ -21,11 +21,11 @@ kernels = []
 foreach name, arguments : instruction_sets
   kernels += static_library('kernels-' + name,
     'kernels/compute.c', 'kernels/evaluate.c', 'kernels/fold.c', 'kernels/multiply.c',
-    'kernels/pack.c', 'kernels/random.c', 'kernels/scatter.c',
-    'kernels/set.c', 'kernels/strip.c', 'kernels/transform.c',
-    'kernels/winograd.c', 'kernels/winograd_gradient.c',
+    'kernels/pack.c', 'kernels/random.c', 'kernels/scatter.c', 'kernels/set.c', 'kernels/strip.c',
+    'kernels/transfer.c', 'kernels/transform.c', 'kernels/winograd.c',
+    'kernels/winograd_gradient.c',
     c_args: ['-DISA=' + name] + arguments + kernel_arguments,
     dependencies: common, gnu_symbol_visibility: 'hidden', pic: true)
 endforeach
-cpu_sources = files('borders.c', 'chain.c', 'lower.c', 'plan.c', 'plugin.c', 'pool.c', 'product.c', 'program.c',
-  'regions.c', 'routine.c', 'scatter.c', 'winograd.c')
+cpu_sources = files('borders.c', 'chain.c', 'fold.c', 'lower.c', 'plan.c', 'plugin.c', 'pool.c',
+  'product.c', 'program.c', 'regions.c', 'routine.c', 'scatter.c', 'transform.c', 'winograd.c')

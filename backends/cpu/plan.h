@@ -11,6 +11,8 @@ typedef struct machine {
     blas_multiply *blas; /* NULL where the own kernels serve every product */
 } machine;
 
+enum { DEPTH = SPACE, DOWN, ACROSS }; /* a picture's spatial axes */
+
 enum {
     ENOUGH_UNITS = 32,       /* to keep many cores busy; with fewer, a long sum is split */
     PARALLEL_CYCLES = 12000, /* under this much work, waking other threads costs more */
@@ -47,6 +49,7 @@ nest *split_sum(nest_list *list, nest *loops, int64_t pieces, int64_t unit);
 
 /* Sets the units, for this many threads. */
 void cut_job(const machine *cpu, job *work, int threads);
+void cut_folds(job *work);
 void cut_product(const machine *cpu, job *work, int threads);
 void cut_winograd(const machine *cpu, job *work, int threads);
 

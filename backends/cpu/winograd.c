@@ -1,8 +1,6 @@
 /* The plans of 3 x 3 convolutions and their gradients by Winograd's method. */
 #include "cpu/plan.h"
 
-enum { CHANNELS = 1, DEPTH = 2, DOWN = 3, ACROSS = 4 };
-
 enum {
     FEWEST_CHANNELS = 32,
     LONGEST_RUN = 64,
@@ -70,7 +68,7 @@ bool suits_winograd(const machine *cpu, const graft_command *command)
     const int64_t in = tiles.in.channels;
     const int64_t out = tiles.out.channels;
     /* In cycles for a tile, times twice the lanes. A transform takes about four a vector. */
-    const int64_t direct = tiles.out.height * tiles.out.width * TAPS * TAPS * in * out / count;
+    const int64_t direct = tiles.out.height * tiles.out.width * FILTER_TAPS * in * out / count;
     const int64_t own = PLANES * (in * out + 8 * (in + out));
     return min64(in, out) >= FEWEST_CHANNELS && in <= DEEPEST && 5 * own < 4 * direct &&
            min64(min64(tiles.out.height, tiles.out.width), min64(tiles.in.height, tiles.in.width)) >
@@ -135,7 +133,7 @@ static void plan_filters(const machine *cpu, nest_list *list, nest_list *early, 
     nest_tidy(filters);
     job *work = ARENA_NEW(list->memory, job, 1);
     *work = (job){JOB_WINOGRAD_FILTERS, .units = groups, .tiles = tiles,
-                  .block_words = (int64_t)TAPS * TAPS * CHANNEL_GROUP * tiles->padded_columns};
+                  .block_words = (int64_t)FILTER_TAPS * CHANNEL_GROUP * tiles->padded_columns};
     add_job(cpu, early, filters, work, 0);
     work->work = 4.0 * (double)words / cpu->kernels->lanes;
 }

@@ -1,11 +1,8 @@
 /* Maps and reductions: their shapes, and the text for shaders/fold.kernel. */
 #include "gpu/part.h"
 
-#include <inttypes.h>
-
 enum {
     THREADS = 128,
-
     LARGEST_WINDOW = 512, /* terms of the formula, over all taps */
     MOST_THREADS = 512,
     LONG_WAIT = 8,             /* turns: more than a thread has loads under way */
@@ -181,21 +178,6 @@ static const char *share(writer *out, fold_text *pieces, const char *value, cons
                         cast ? "FLOAT_BITS" : "", pieces->shared_at - threads);
 }
 
-/* Whether an argmax's positions grow as the sum goes on. */
-static bool ascends(const nest *loops, int position)
-{
-    const graft_term *term = &loops->input.terms.items[position];
-    int64_t reach = 0;
-    for (int axis = loops->rank - 1; term->op == GRAFT_OP_INDEX && axis >= loops->first[AXIS_SUM];
-         axis--) {
-        const int64_t stride = loops->accesses.items[term->slot].strides[axis];
-        if (stride <= reach)
-            return false;
-        reach += stride * (loops->sizes[axis] - 1);
-    }
-    return term->op == GRAFT_OP_INDEX;
-}
-
 static void write_accumulator(writer *out, fold_text *pieces, const part *self, term_names *terms,
                               int index, int lane)
 {
@@ -205,7 +187,8 @@ static void write_accumulator(writer *out, fold_text *pieces, const part *self, 
     const char *value = arena_format(out->memory, "%c%d_%d", argmax ? 'v' : 'r', index, lane);
     text_add(&pieces->declare, "%s %s = %s;\n", words ? "uint" : "float", value,
              words ? "0u" : fold_starts[kind->reducer]);
-    const bool in_order = argmax && self->fold.lanes == 1 && ascends(self->loops, kind->position);
+    const bool in_order =
+        argmax && self->fold.lanes == 1 && rises_along_sum(self->loops, kind->position);
     for (int term = lane; term < lane + self->fold.sum_width; term++)
         if (in_order)
             text_add(&pieces->accumulate,

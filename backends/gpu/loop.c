@@ -3,7 +3,6 @@
 #include "gpu/part.h"
 
 enum {
-
     MOST_LINKS = 64,
     WORDS_A_WAVE =
         64 << 10, /* past this a step is quicker as dispatches, which share the weights */

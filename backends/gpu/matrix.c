@@ -156,7 +156,6 @@ void write_matrix(writer *out, const part *self)
         {"row_largest", text_string(&row_largest)},
         {"column_largest", column_largest},
         {"mark", mark},
-
     };
     fields_add(out, &fields, own, LENGTH(own));
     fill(out->code, shader_matrix_kernel, fields.items, (size_t)fields.count);

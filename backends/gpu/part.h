@@ -25,7 +25,6 @@ typedef struct tile_shape {
     /* Squares of 4 x 4 outputs a thread, or on the matrix units of 16 x 16 a subgroup. */
     int squares_down, squares_across;
     int slices;
-
 } tile_shape;
 
 /* An array whose current row a chain keeps in shared memory. */

@@ -342,7 +342,6 @@ static void plan_nests(const planner *work)
 
 static void plan_list(const planner *work)
 {
-
     plan_nests(&(planner){work->limits, work->list, true});
     find_chains(work);
     plan_nests(work);

@@ -4,9 +4,8 @@
 #include "gpu/part.h"
 
 enum {
-    MOST_ELEMENTS = 32,
-    MOST_AHEAD = 4,
-    /* steps whose items are on their way */ /* of a row, in one lane */
+    MOST_ELEMENTS = 32, /* of a row, in one lane */
+    MOST_AHEAD = 4,     /* steps whose items are on their way */
     MOST_REGISTERS = 144,
     MOST_LANES = 256,
     MERGED_AT_ONCE = 8,

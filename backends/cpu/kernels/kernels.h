@@ -5,6 +5,7 @@
 #include "cpu/kernels/vector.h"
 
 #define evaluate FOR_ISA(evaluate)
+#define transfer FOR_ISA(transfer)
 #define find_operation FOR_ISA(find_operation)
 #define join_operations FOR_ISA(join_operations)
 #define random_words FOR_ISA(random_words)
@@ -116,7 +117,17 @@ INLINE void clear_tile(tile *at)
     at->rows_ahead = 0;
 }
 
+INLINE int64_t rows_of(const instruction *next, const tile *at)
+{
+    return next->spread == SPREAD_ALL    ? at->rows
+           : next->spread == SPREAD_ROWS ? at->rows + at->rows_ahead
+                                         : 1;
+}
+
 void evaluate(const job *work, const routine *code, workspace *space, const tile *at);
+/* Runs an instruction that has an access. */
+void transfer(const job *work, const routine *code, const workspace *space, const tile *at,
+              const instruction *next, const value *out);
 operation *find_operation(int op, graft_type input_type, graft_type type);
 operation *join_operations(operation *outer, int side, operation *inner);
 void random_words(const instruction *next, const value *values, const value *out, int64_t rows,

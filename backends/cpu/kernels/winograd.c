@@ -8,7 +8,6 @@
 enum {
     MOST_TILES = 128,
     DIRECT_RUN = 256,
-    FILTER_TAPS = TAPS * TAPS,
     /* The least parts of a patch in one window, and of a filter in one tap; and the greatest part
      * of a filter in one weight. */
     WINDOW_PART = 32,

@@ -8,7 +8,6 @@
 #include <math.h>
 
 enum {
-    FILTER_TAPS = TAPS * TAPS,
     FEWEST_TERMS = 4, /* of full size, that a pair of channels is expected to have */
     TAP_PART = 32,    /* the least part of the largest tap in any other */
 };
