@@ -34,6 +34,13 @@ static void recurrent_step(void *weights, graft_node *const *states, graft_node 
     next[1] = graft_multiply(states[0], items[0]);
 }
 
+static void reshaping_step(void *weights, graft_node *const *states, graft_node *const *items,
+                           graft_node **next)
+{
+    recurrent_step(weights, states, items, next);
+    next[0] = graft_reshape(graft_sin(graft_reshape(next[0], GRAFT_SHAPE(6))), GRAFT_SHAPE(2, 3));
+}
+
 static graft_node *recurrence(graft_node *a, graft_node *b, bool reverse)
 {
     graft_node *initial[2];
@@ -42,7 +49,8 @@ static graft_node *recurrence(graft_node *a, graft_node *b, bool reverse)
     graft_node *items = graft_reshape(a, GRAFT_SHAPE(4, 2, 3));
     graft_node *last[2];
     graft_node *history[2];
-    graft_scan(&(graft_scan_params){2, 1, initial, &items, 0, reverse, recurrent_step, weights},
+    graft_scan(&(graft_scan_params){2, 1, initial, &items, 0, reverse,
+                                    reverse ? reshaping_step : recurrent_step, weights},
                last, history);
     return graft_add(history[0], last[1]);
 }
@@ -281,5 +289,49 @@ static void layers_and_losses_match_their_differences(void **state)
     graft_device_free(device);
 }
 
+static void doubling_step(void *user, graft_node *const *states, graft_node *const *items,
+                          graft_node **next)
+{
+    next[0] = graft_scale(states[0], 2);
+}
+
+/* A node that y is computed from, through x of [1, 1, 2, 2]. */
+static graft_node *inner_node(int which, graft_module *pool, graft_node *x, graft_node **y)
+{
+    graft_node *inner = NULL;
+    const graft_scan_params doubling = {1, 0, &x, .steps = 1, .step = doubling_step};
+    switch (which) {
+    case 0: graft_scan(&doubling, &inner, NULL); break;
+    case 1: graft_scan(&doubling, NULL, &inner); break;
+    case 2: inner = graft_transpose(x, 2, 3); break;
+    case 3: inner = graft_relu(x); break;
+    }
+    *y = which == 3 ? graft_module_apply(pool, inner, GRAFT_INFERENCE)
+                    : graft_transpose(inner, -2, -1);
+    return inner;
+}
+
+static void inner_nodes_are_sources_too(void **state)
+{
+    graft_device *device = open_device("cpu", NULL);
+    graft_module *pool = graft_module_create(
+        device, &(graft_module_params){"max_pool(1)", GRAFT_SHAPE(1, 2, 2)}, NULL);
+    graft_array *array = float_array(device, GRAFT_SHAPE(1, 1, 2, 2), (float[]){1, 2, 3, 4});
+    graft_graph *graph = graft_graph_create(NULL);
+    for (int which = 0; which < 4; which++) {
+        graft_node *y;
+        graft_node *inner = inner_node(which, pool, graft_input(graph, array), &y);
+        assert_memory_equal(evaluate(device, graph, gradient_of(graft_multiply(y, y), inner)),
+                            evaluate(device, graph, graft_scale(inner, 2)), 4 * sizeof(float));
+    }
+    graft_node *three = graft_constant(graph, GRAFT_FLOAT32, 3);
+    assert_null(gradient_of(graft_multiply(three, graft_input(graph, array)), three));
+    assert_refused(graft_graph_check(graph, &last_error), "source 0 is a constant");
+    graft_graph_free(graph);
+    graft_array_free(array);
+    graft_module_free(pool);
+    graft_device_free(device);
+}
+
 RUN_TESTS(TEST(functions_match_libm), TEST(every_operation_matches_its_differences),
-          TEST(layers_and_losses_match_their_differences))
+          TEST(layers_and_losses_match_their_differences), TEST(inner_nodes_are_sources_too))

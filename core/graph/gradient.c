@@ -60,17 +60,17 @@ static bool pass_on_both_parts(const graft_node *node, flow *flows)
 
 static void pass_on(graft_node *node, flow *flows)
 {
-    const flow *own = &flows[node->id];
+    flow *own = &flows[node->id];
     if (!own->gradient || own->passed_on || !node->kind->gradient ||
         !graft_shape_count(&node->shape))
         return;
+    own->passed_on = true;
     node->graph->label = node->label;
     if (pass_on_both_parts(node, flows))
         return;
     for (int i = 0; i < node->input_count - defers_weights(node); i++)
         if (flows[node->inputs[i]->id].wanted)
-            receive(flows, node->inputs[i],
-                    node->kind->gradient(node, i, flows[node->id].gradient));
+            receive(flows, node->inputs[i], node->kind->gradient(node, i, own->gradient));
 }
 
 static graft_node *or_zeros(graft_node *gradient, const graft_node *node)
@@ -143,15 +143,13 @@ static void flow_through_loop(const graph_loop *loop, const graft_node *latest, 
             leave_body(graph->nodes[id], flows);
 }
 
-/* The nodes of a loop's results lie among those of its body, and must come first. */
+/* A loop's results, which are views of what it stores, lie among its body and must come first. */
 static void flow_from_results(const graph_loop *loop, const graft_node *latest, flow *flows)
 {
     for (int id = loop->end - 1; id >= loop->first; id--) {
         graft_node *node = latest->graph->nodes[id];
-        if (!node->loop && node->attributes.loop) {
+        if (!node->loop && view_source(node)->loop == loop)
             pass_on(node, flows);
-            flows[id].gradient = NULL;
-        }
     }
     bool reached = false;
     for (int id = loop->first; id <= latest->id; id++)
@@ -198,6 +196,8 @@ void graft_gradients(graft_node *loss, size_t count, graft_node *const *sources,
     for (size_t i = 0; i < count; i++) {
         if (!sources[i] || sources[i]->graph != graph || sources[i]->loop != loss->loop)
             graph_fail(graph, "gradient source %zu is not in the loss's graph or scan step", i);
+        else if (sources[i]->kind->role == NODE_CONSTANT)
+            graph_fail(graph, "gradient source %zu is a constant; read it from an array", i);
         else if (node_is_float(sources[i], "a gradient"))
             flows[sources[i]->id].wanted = true;
     }

@@ -75,17 +75,24 @@ static bool transpose_view(const graft_node *node, graft_view *view)
     return true;
 }
 
+/* Only gradients cancel transposes: the caller may want the gradient of any of its own. */
+static graft_node *transpose_or_undo(graft_node *x, int a, int b)
+{
+    const bool undoes =
+        x->kind == &transpose_kind && x->attributes.axis == a && x->attributes.other_axis == b;
+    return undoes ? x->inputs[0] : graft_transpose(x, a, b);
+}
+
 /* A transposed product is the product of the transposes. In that form a weight's gradient has the
  * weight's own shape, and its update can fuse with it. */
 static graft_node *transpose_gradient(graft_node *node, int input, graft_node *upstream)
 {
-    (void)input;
     int a = node->attributes.axis;
     int b = node->attributes.other_axis;
     if (upstream->attributes.opcode == GRAFT_COMMAND_MATMUL && a == node->shape.rank - 2)
-        return graft_matmul(graft_transpose(upstream->inputs[1], a, b),
-                            graft_transpose(upstream->inputs[0], a, b));
-    return graft_transpose(upstream, a, b);
+        return graft_matmul(transpose_or_undo(upstream->inputs[1], a, b),
+                            transpose_or_undo(upstream->inputs[0], a, b));
+    return transpose_or_undo(upstream, a, b);
 }
 
 const node_kind transpose_kind = {"transpose", NODE_VIEW, transpose_gradient, transpose_view};
@@ -98,9 +105,6 @@ graft_node *graft_transpose(graft_node *x, int axis_a, int axis_b)
                             .other_axis = axis_a < axis_b ? axis_b : axis_a};
     if (axis_a == axis_b)
         return x;
-    if (x->kind == &transpose_kind && x->attributes.axis == axes.axis &&
-        x->attributes.other_axis == axes.other_axis)
-        return x->inputs[0];
     graft_shape shape = x->shape;
     swap_at(shape.sizes, axis_a, axis_b);
     return node_view(&transpose_kind, x, shape, axes);

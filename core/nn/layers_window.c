@@ -71,22 +71,22 @@ static graft_node *deconv2d(network *net, const call *layer, graft_node *x)
 
 /* relu, tanh and a channel's shift or positive factor, keep the order within a window, so pooling
  * can come before them. They and their gradients then handle the smaller, pooled array. */
-static graft_node *pool_early(graft_node *x, const graft_window_params *window)
+static graft_node *pool_early(const network *net, graft_node *x, const graft_window_params *window)
 {
-    if (!x)
-        return NULL;
+    if (!x || x == net->input)
+        return graft_max_pool(x, window);
     if (x->kind == &relu_kind)
-        return graft_relu(pool_early(x->inputs[1], window));
+        return graft_relu(pool_early(net, x->inputs[1], window));
     const graft_op op = x->attributes.op;
     if (op == GRAFT_OP_TANH)
-        return graft_tanh(pool_early(x->inputs[0], window));
+        return graft_tanh(pool_early(net, x->inputs[0], window));
     graft_node *each = x->input_count == 2 && x->inputs[1]->kind == &broadcast_kind
                            ? x->inputs[1]->inputs[0]
                            : NULL;
     if (each && shape_equal(each->shape, line_shape(x->shape, 1)) &&
         (op == GRAFT_OP_ADD || op == GRAFT_OP_SUBTRACT ||
          (op == GRAFT_OP_MULTIPLY && each->kind == &not_negative_kind)))
-        return graft_apply(op, pool_early(x->inputs[0], window), each, NULL);
+        return graft_apply(op, pool_early(net, x->inputs[0], window), each, NULL);
     return graft_max_pool(x, window);
 }
 
@@ -115,7 +115,7 @@ static graft_node *to_pool(const network *net, const call *layer, graft_node *x)
 static graft_node *max_pool(network *net, const call *layer, graft_node *x)
 {
     graft_window_params window = pool_window(layer);
-    return pool_early(to_pool(net, layer, x), &window);
+    return pool_early(net, to_pool(net, layer, x), &window);
 }
 
 static graft_node *avg_pool(network *net, const call *layer, graft_node *x)

@@ -110,6 +110,7 @@ graft_node *network_apply(network *net, const call *layers, graft_node *x)
 {
     graft_graph *graph = net->graph;
     const char *outer = net->layer_name;
+    net->input = net->input ? net->input : x;
     for (int index = 0; layers && x; layers = layers->next, index++) {
         const layer_kind *kind = (const layer_kind *)layers->kind;
         const char *name =

@@ -54,6 +54,7 @@ typedef struct network {
     void (*observe)(struct network *net, const call *layer, const char *name, graft_node *x,
                     graft_node *y);
 
+    const graft_node *input; /* no layer looks behind it: the caller may want its gradient */
     const char *layer_name;
     bool blamed;  /* the error already names the innermost layer */
     bool signals; /* a conv1d came before, so [channels, length] is no picture */

@@ -38,8 +38,7 @@ GRAFT_API graft_node *graft_range(graft_graph *graph, graft_shape shape);
 
 /* Elementwise operations */
 
-/* Any graft_op from GRAFT_OP_ADD to GRAFT_OP_ROUND. Pass NULL for operands that it does not take.
- */
+/* Any graft_op from GRAFT_OP_ADD to GRAFT_OP_ROUND, with NULL for operands that it lacks. */
 GRAFT_API graft_node *graft_apply(graft_op op, graft_node *a, graft_node *b, graft_node *c);
 GRAFT_API graft_node *graft_add(graft_node *a, graft_node *b);
 GRAFT_API graft_node *graft_subtract(graft_node *a, graft_node *b);
@@ -47,7 +46,8 @@ GRAFT_API graft_node *graft_multiply(graft_node *a, graft_node *b);
 GRAFT_API graft_node *graft_divide(graft_node *a, graft_node *b);
 GRAFT_API graft_node *graft_minimum(graft_node *a, graft_node *b);
 GRAFT_API graft_node *graft_maximum(graft_node *a, graft_node *b);
-/* As C's pow. Unless b is a small constant, the error is that of exp(b * log |a|). */
+/* As C's pow, but for an a of -0 or minus infinity. Unless b is a small constant, the error is that
+ * of exp(b * log |a|). */
 GRAFT_API graft_node *graft_pow(graft_node *a, graft_node *b);
 /* Comparisons give an int32 0 or 1. */
 GRAFT_API graft_node *graft_less_equal(graft_node *a, graft_node *b);
@@ -174,7 +174,8 @@ GRAFT_API void graft_scan(const graft_scan_params *params, graft_node **last, gr
 /* Gradients */
 
 /* Sets gradients[i] to the gradient of the sum of `loss` with respect to sources[i], or to NULL
- * on failure. */
+ * on failure. A source is any float32 node but a constant. Equal formulas are one node, and so are
+ * x and an operation that leaves it as it is. */
 GRAFT_API void graft_gradients(graft_node *loss, size_t count, graft_node *const *sources,
                                graft_node **gradients);
 /* x, but treated as a constant by graft_gradients. */
