@@ -175,6 +175,9 @@ graft_node *graft_random_draw(graft_random *random, graft_graph *graph, graft_di
         return NULL;
     if (!random || (unsigned)wanted.kind > GRAFT_BERNOULLI)
         return graph_fail(graph, "a draw needs a generator and a known distribution");
+    if (graph->open)
+        return graph_fail(graph, "a draw in a scan's step would be the same at each step; draw for "
+                                 "all the steps first, and pass that as a sequence");
     if (wanted.kind == GRAFT_BERNOULLI && !(wanted.chance >= 0 && wanted.chance <= 1))
         return graph_fail(graph, "a chance is from 0 to 1, not %g", wanted.chance);
     const int64_t count = graft_shape_count(&shape);

@@ -53,6 +53,9 @@ graft_node *module_apply(graft_module *module, const part *layers, graft_node *x
     x = graft_cast(x, GRAFT_FLOAT32);
     net->checked = record ? x : NULL;
     graft_node *y = network_apply(net, layers->calls, x);
+    if (net->stream_count && graph->open)
+        y = graph_fail(graph, "dropout in a scan's step would drop the same values at each step; "
+                              "apply it outside the scan");
     if (net->stream_count && !net->replays) {
         node_reassign(module->scalars[DRAWS], graft_shift(net->step, 1));
         if (record)

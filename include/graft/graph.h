@@ -161,7 +161,7 @@ typedef struct graft_scan_params {
     int64_t steps;                /* default: the sequences' length */
     bool reverse;                 /* takes the items, and fills the histories, from the end */
     /* Called once, to set each next state, of unchanged shape and type, from the states and the
-     * sequences' items. It may use any other node of the graph, but not scan or assign. */
+     * sequences' items. It may use any other node of the graph, but not scan, assign or draw. */
     void (*step)(void *user, graft_node *const *states, graft_node *const *items,
                  graft_node **next);
     void *user;

@@ -333,10 +333,44 @@ static void files_round_trip_and_bad_ones_change_nothing(void **state)
     graft_device_free(device);
 }
 
+typedef struct noise {
+    graft_graph *graph;
+    graft_module *dropout;
+    graft_random *random; /* if set, in place of the dropout */
+} noise;
+
+static void noisy_step(void *user, graft_node *const *states, graft_node *const *items,
+                       graft_node **next)
+{
+    const noise *with = user;
+    next[0] = with->random ? graft_random_draw(with->random, with->graph, (graft_distribution){0},
+                                               GRAFT_SHAPE(1, 2))
+                           : graft_module_apply(with->dropout, states[0], GRAFT_TRAINING);
+}
+
+static void noise_in_a_scan_is_refused(void **state)
+{
+    graft_device *device = open_device("cpu", NULL);
+    graft_module *dropout = make_module(device, (graft_module_params){"dropout", GRAFT_SHAPE(2)});
+    graft_random *random = graft_random_create(device, NULL, NULL);
+    for (int draws = 0; draws < 2; draws++) {
+        noise with = {graft_graph_create(NULL), dropout, draws ? random : NULL};
+        graft_node *start = graft_cast(graft_range(with.graph, GRAFT_SHAPE(1, 2)), GRAFT_FLOAT32);
+        graft_scan(
+            &(graft_scan_params){1, 0, &start, .steps = 3, .step = noisy_step, .user = &with}, NULL,
+            NULL);
+        assert_refused(graft_graph_check(with.graph, &last_error), "at each step");
+        graft_graph_free(with.graph);
+    }
+    graft_random_free(random);
+    graft_module_free(dropout);
+    graft_device_free(device);
+}
+
 RUN_TESTS(TEST(calls_a_graph_and_graft_train_agree), TEST(gradients_add_up_until_a_step),
           TEST(inputs_are_used_in_place_and_watched), TEST(frozen_and_masked_weights_stay),
           TEST(recurrent_state_carries_between_calls),
           TEST(a_moved_module_goes_on_as_if_it_had_stayed),
           TEST(branches_share_weights_and_statistics),
           TEST(an_activation_a_loss_and_an_optimizer_come_from_ops),
-          TEST(files_round_trip_and_bad_ones_change_nothing))
+          TEST(files_round_trip_and_bad_ones_change_nothing), TEST(noise_in_a_scan_is_refused))
