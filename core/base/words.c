@@ -106,11 +106,16 @@ static const char *name_at(const void *rows, size_t index, size_t row_size)
 int find_name(const char *what, const char *name, const void *rows, size_t count, size_t row_size,
               graft_error *error)
 {
-    for (size_t i = 0; i < count && name_at(rows, i, row_size); i++)
-        if (same_name(name, name_at(rows, i, row_size)))
+    int alike = -1;
+    for (size_t i = 0; i < count && name_at(rows, i, row_size); i++) {
+        if (!same_name(name, name_at(rows, i, row_size)))
+            continue;
+        if (!strcmp(name, name_at(rows, i, row_size)))
             return (int)i;
-    if (!error)
-        return -1;
+        alike = alike < 0 ? (int)i : alike;
+    }
+    if (alike >= 0 || !error)
+        return alike;
     const char *nearest = NULL;
     int64_t nearest_distance = min64(3, (int64_t)(strlen(name) + 2) / 2);
     char all[800] = "";

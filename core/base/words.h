@@ -15,8 +15,9 @@ bool parse_boolean(const char *string, bool *boolean, graft_error *error);
 /* "512M", "2G", "4096". */
 bool parse_bytes(const char *string, uint64_t *bytes, graft_error *error);
 
-/* Finds `name`, in any case, in a table whose rows begin with a `const char *`; a NULL there ends
- * the table early. Returns the row's index, or -1 and a message that suggests the nearest. */
+/* Finds `name`, or else the same in another case, in a table whose rows begin with a `const char
+ * *`; a NULL there ends the table early. Returns the row's index, or -1 and a message that suggests
+ * the nearest. */
 int find_name(const char *what, const char *name, const void *rows, size_t count, size_t row_size,
               graft_error *error);
 #define FIND_NAME(what, name, table, error)                                                        \

@@ -170,9 +170,21 @@ static graft_node *softmax(network *net, const call *layer, graft_node *x)
     return node_softmax(x);
 }
 
-/* Building a node again gives the same node, which is how a sigmoid is known. */
+/* The x of exp(x - ...) / ..., or NULL. */
+static graft_node *exponentiated(graft_node *y)
+{
+    static const graft_op path[] = {GRAFT_OP_DIVIDE, GRAFT_OP_EXP, GRAFT_OP_SUBTRACT};
+    for (size_t i = 0; y && i < LENGTH(path); i++)
+        y = y->attributes.op == path[i] ? y->inputs[0] : NULL;
+    return y;
+}
+
+/* Building a node again gives the same node, which is how graft_softmax and a sigmoid are known. */
 graft_node *node_logits(graft_node *y)
 {
+    graft_node *x = exponentiated(y);
+    if (x && x->shape.rank && y == graft_softmax(x, -1))
+        return x;
     if (!y || y->kind->role != NODE_IDENTITY || y->input_count != 2)
         return y;
     return y->kind == &softmax_kind || y == graft_sigmoid(y->inputs[1]) ? y->inputs[1] : y;

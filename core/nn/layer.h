@@ -51,7 +51,7 @@ graft_node *node_with_slope(graft_node *value, graft_node *x, graft_node *slope)
 /* The softmax layer, along the last axis. */
 graft_node *node_softmax(graft_node *x);
 graft_node *node_softplus(graft_node *x);
-/* The input of a softmax or sigmoid layer, given its output; any other node as it is. */
+/* The input of a softmax or a sigmoid, given its output; any other node as it is. */
 graft_node *node_logits(graft_node *y);
 
 #endif

@@ -47,7 +47,8 @@ void model_adopt(graft_model *model, model_state *state);
 /* A checkpoint is a model with this key in its metadata, and tensors whose names begin so. */
 #define RUN_KEY "graft-run"
 #define RUN_PREFIX "run."
-/* `run` and the `extra` tensors are a checkpoint's; otherwise NULL. */
+/* `run` and the `extra` tensors are a checkpoint's; otherwise NULL. A state with no layers gives a
+ * plain state_dict. */
 bool state_save(const model_state *state, const json_t *run, const named_tensor *extra,
                 size_t extra_count, const char *path, graft_error *error);
 /* The JSON document in a model's metadata, under this key. NULL if memory runs out. */

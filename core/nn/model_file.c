@@ -181,8 +181,10 @@ json_t *state_describe(const model_state *state)
 
 static json_t *make_metadata(const model_state *state, const json_t *run)
 {
-    json_t *description = state_describe(state);
     json_t *metadata = json_pack("{s:s}", "format", "pt");
+    if (!state->calls)
+        return metadata;
+    json_t *description = state_describe(state);
     bool whole = description && add_document(metadata, METADATA_KEY, description) &&
                  (!run || add_document(metadata, RUN_KEY, run));
     json_decref(description);

@@ -31,21 +31,20 @@ static bool borrow_parameters(const graft_module *module, const char *path, mode
 bool graft_module_save(graft_module *module, const char *path, graft_error *error)
 {
     PLAIN_FLOATS;
+    if (path && path_ends_with(path, ".onnx"))
+        return FAIL(error, GRAFT_INVALID,
+                    "%s: a module saves its weights alone, as safetensors or .npz", path);
     model_state host = {0};
     bool done = borrow_parameters(module, path, &host, error) && state_allocate(&host, error);
-    named_tensor *tensors = ARENA_NEW(&host.memory, named_tensor, host.parameters.count);
-    json_t *metadata = json_pack("{s:s}", "format", "pt");
-    done = done && ((tensors && metadata) || FAIL_MEMORY(error));
     for (int i = 0; done && i < host.parameters.count; i++) {
         graft_array *array = module->arrays.items[i];
-        tensors[i] = host.parameters.items[i].host;
-        done = graft_array_read(array, (void *)tensors[i].tensor.values, array->bytes, error) &&
-               (tensor_find_nonfinite(&tensors[i].tensor) < 0 ||
+        const named_tensor *saved = &host.parameters.items[i].host;
+        done = graft_array_read(array, (void *)saved->tensor.values, array->bytes, error) &&
+               (tensor_find_nonfinite(&saved->tensor) < 0 ||
                 FAIL(error, GRAFT_DIVERGED, "\"%s\" holds NaN or infinity, so %s is not written",
-                     tensors[i].name, path));
+                     saved->name, path));
     }
-    done = done && safetensors_save(path, tensors, (size_t)host.parameters.count, metadata, error);
-    json_decref(metadata);
+    done = done && state_save(&host, NULL, NULL, 0, path, error);
     arena_free(&host.memory);
     return done;
 }

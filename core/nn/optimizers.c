@@ -1,6 +1,7 @@
 /* The optimizers. Each is an expression, which fuses with the command that makes the gradient. */
 #include "nn/optimizer.h"
 
+#include <float.h>
 #include <math.h>
 
 /* Keeps and returns decay * moment + gain * value. */
@@ -146,8 +147,8 @@ static graft_node *adabound(const call *settings, graft_update *now)
 {
     enum { FINAL_LR = ADAM_OWN_ARGUMENTS, GAMMA };
     adam_parts parts = adam_moments(settings, now, call_number(settings, ADAM_WEIGHT_DECAY));
-    graft_node *final =
-        graft_scale(graft_divide(now->rate, now->base_rate), call_number(settings, FINAL_LR));
+    graft_node *base = graft_maximum(now->base_rate, node_like(now->base_rate, (double)FLT_MIN));
+    graft_node *final = graft_scale(graft_divide(now->rate, base), call_number(settings, FINAL_LR));
     graft_node *age = graft_scale(graft_shift(steps_taken(now), 1), call_number(settings, GAMMA));
     graft_node *margin = graft_divide(graft_shift(age, 1), age);
     graft_node *rate =

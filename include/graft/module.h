@@ -93,8 +93,8 @@ GRAFT_API bool graft_module_freeze(graft_module *module, const char *names, graf
 /* Replaces `lr`, also in programs that exist. */
 GRAFT_API bool graft_module_set_rate(graft_module *module, double lr, graft_error *error);
 
-/* A state_dict in safetensors. Loading also takes a .npz or a saved model's weights, and changes
- * nothing if the file does not fit. */
+/* A state_dict, in safetensors unless the name ends in .npz. Loading also takes a saved model's
+ * weights, and changes nothing if the file does not fit. */
 GRAFT_API bool graft_module_save(graft_module *module, const char *path, graft_error *error);
 GRAFT_API bool graft_module_load(graft_module *module, const char *path, graft_error *error);
 /* Takes the weights, the gradients and every state along. Your own programs must be built anew. */

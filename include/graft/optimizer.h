@@ -10,7 +10,8 @@ extern "C" {
 
 /* The mean of a loss such as "mse" or "huber(delta=2)" over a batch, as a scalar. The targets are
  * float32 in the shape of the outputs, or integer classes in that shape less its last axis. The
- * cross-entropies take logits; given a softmax or sigmoid layer's output, they use its input. */
+ * cross-entropies take logits; given a sigmoid, or a softmax along the last axis, they use its
+ * input, and the gradient passes it by. */
 GRAFT_API graft_node *graft_loss(const char *loss, graft_node *outputs, graft_node *targets);
 
 typedef struct graft_optimizer graft_optimizer;

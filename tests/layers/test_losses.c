@@ -119,6 +119,16 @@ static void a_final_squashing_is_not_applied_twice(void **state)
             graft_module_free(module);
         }
         assert_true(values[0] == values[1] && values[0] != values[2]);
+
+        graft_graph *graph = graft_graph_create(NULL);
+        graft_array *array = float_array(device, x.shape, x.values);
+        graft_node *logits = graft_input(graph, array);
+        graft_node *loss =
+            graft_loss(cases[i][1], i ? graft_sigmoid(logits) : graft_softmax(logits, 1),
+                       graft_input(graph, targets));
+        assert_near(*evaluate(device, graph, loss), values[0], 1e-6);
+        graft_array_free(array);
+        graft_graph_free(graph);
     }
     graft_array_free(targets);
     graft_device_free(device);

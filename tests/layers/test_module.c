@@ -255,6 +255,8 @@ static void branches_share_weights_and_statistics(void **state)
     assert_done(graft_module_move(joint, device, &last_error));
     assert_near(distance(left, weights_named(joint, "left.0.weight")), 0, 0);
 
+    graft_module_branch(joint, "LEFT", "dense(3)", sum, GRAFT_TRAINING);
+    assert_int_equal(count_of(weights_named(joint, "LEFT.0.bias")), 3);
     assert_null(graft_module_branch(joint, "left", "dense(3)", sum, GRAFT_TRAINING));
     assert_refused(graft_graph_check(graph, &last_error),
                    "\"left\" is \"dense(2)\", not \"dense(3)\"");
@@ -310,6 +312,10 @@ static void files_round_trip_and_bad_ones_change_nothing(void **state)
     assert_refused(graft_module_save(same, "weights", &last_error), "\"4.bias\" holds NaN");
     assert_done(graft_module_load(same, "weights", &last_error));
     assert_same_weights(saved, same, 0);
+    assert_done(graft_module_save(saved, "w.npz", &last_error) &&
+                graft_module_load(same, "w.npz", &last_error));
+    assert_memory_equal(read_bytes("w.npz", NULL), "PK", 2);
+    assert_refused(graft_module_save(saved, "w.onnx", &last_error), "its weights alone");
     assert_refused(graft_module_load(wider, "weights", &last_error), "4.weight");
     assert_near(distance(before, weights_named(wider, "0.weight")), 0, 0);
 

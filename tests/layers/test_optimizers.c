@@ -138,6 +138,8 @@ static void optimizers_follow_their_formulas(void **state)
             }
             step_down(module, "0.weight", gradient);
         }
+        assert_done(graft_module_set_rate(module, 0, &last_error));
+        step_down(module, "0.weight", random_floats(COUNT));
         const float *weights = weights_named(module, "0.weight").values;
         for (int i = 0; i < COUNT; i++)
             require(fabs((double)weights[i] - exact[i].w) < 1e-6, "%s: weight %d is %.9g, not %.9g",
