@@ -96,6 +96,7 @@ static void the_fallback_does_not_count_as_passing(void **state)
     finished alone = shell("cd $BUILD/tests; graft conform --plugin libacme.so %s", cases);
     assert_int_equal(alone.status, 1);
     assert_contains(alone.out, "acme:0 (Acme example): 2 passed, 1 failed, 0 unsupported");
+    assert_contains(alone.out, "does not support the command \"conv [");
     assert_contains(alone.out,
                     "rerun: graft conform --plugin libacme.so --device acme:0 --case conv/even");
     write_text("acme.conf",

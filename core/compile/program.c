@@ -67,16 +67,18 @@ static bool takes(graft_device *device, const graft_command *command)
     return device && device->backend->supports(device->handle, command);
 }
 
-/* Breaks up the commands that the device refuses. Returns one of them, or NULL. */
+/* Breaks up the commands that the device refuses. Returns one of them, or NULL; a map only as a
+ * last resort, since it may merely copy the result of another. */
 static const graft_command *find_refused(compiler *work, graft_device *device, bool *changed)
 {
     const graft_command *refused = NULL;
     *changed = false;
     for (int i = 0; i < work->commands.count; i++) {
-        if (takes(device, work->commands.items[i]))
+        const graft_command *command = work->commands.items[i];
+        if (takes(device, command))
             continue;
-        refused = work->commands.items[i];
-        if (refused->opcode == GRAFT_COMMAND_SCATTER) {
+        refused = refused && command->opcode == GRAFT_COMMAND_MAP ? refused : command;
+        if (command->opcode == GRAFT_COMMAND_SCATTER) {
             *changed = value_of(work, work->groups.items[i].first)->refused = true;
             continue;
         }
@@ -167,13 +169,13 @@ static bool compile(void *context)
         describe_command(&description, work.commands.items[i]);
         host->log(host, text_string(&description));
     }
+    for (int id = 0; id < job->graph->count; id++)
+        if (work.values[id].live && job->graph->nodes[id]->kind == &assign_kind)
+            LIST_ADD(work.memory, program->assigned, work.values[id].array);
     program->storage = ARENA_NEW(work.memory, graft_backend_storage *, work.bindings.count);
     program->arrays = work.bindings.items;
     for (int i = 0; i < work.bindings.count; i++)
         program->storage[i] = array_retain(program->arrays[i])->storage;
-    for (int id = 0; id < job->graph->count; id++)
-        if (work.values[id].live && job->graph->nodes[id]->kind == &assign_kind)
-            LIST_ADD(work.memory, program->assigned, work.values[id].array);
     program->list =
         (graft_command_list){.size = sizeof program->list,
                              .command_count = work.commands.count,
@@ -227,14 +229,19 @@ void graft_program_free(graft_program *program)
     free(program);
 }
 
+static void note_changes(const graft_program *program)
+{
+    FOR_EACH (binding, program->assigned)
+        program->arrays[*binding]->changes++;
+}
+
 bool graft_program_run(graft_program *program, uint64_t count, graft_error *error)
 {
     PLAIN_FLOATS;
     if (!program)
         return FAIL(error, GRAFT_INVALID, "there is no program");
     graft_device *device = program->device;
-    for (int i = 0; i < program->assigned.count; i++)
-        program->arrays[program->assigned.items[i]]->changes++;
+    note_changes(program);
     if (program->split)
         return split_run(program->split, program->arrays, count, error);
     return !program->created || !count ||
@@ -285,6 +292,7 @@ bool graft_program_profile(graft_program *program, graft_timing_callback *report
     graft_device *device = program->device;
     if (!device->backend->timings || program->split)
         return FAIL(error, GRAFT_UNSUPPORTED, "%s cannot time its stages", device->id);
+    note_changes(program);
     return !program->created ||
            DEVICE_CALL(device, error, timings, program->handle, program->storage, report, user);
 }

@@ -89,6 +89,10 @@ static void gradients_add_up_until_a_step(void **state)
     graft_device_free(device);
 }
 
+static void ignore_stage(void *user, const graft_stage *stage)
+{
+}
+
 static void inputs_are_used_in_place_and_watched(void **state)
 {
     graft_device *device = open_device("cpu", NULL);
@@ -113,6 +117,12 @@ static void inputs_are_used_in_place_and_watched(void **state)
     graft_graph *graph = graft_graph_create(NULL);
     graft_assign(a, graft_input(graph, b));
     run_times(device, graph, 1);
+    assert_refused(graft_module_backward(module, b, &last_error), "the input has changed");
+
+    assert_done(graft_module_forward(module, a, GRAFT_TRAINING, &last_error));
+    graft_program *program = graft_program_create(device, graph, NULL, NULL);
+    assert_done(graft_program_profile(program, ignore_stage, NULL, &last_error));
+    graft_program_free(program);
     assert_refused(graft_module_backward(module, b, &last_error), "the input has changed");
 
     const graft_array_params pictures = {GRAFT_SHAPE(1, 1, 2, 2), .layout = GRAFT_CHANNELS_LAST};
