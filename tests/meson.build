@@ -38,7 +38,7 @@ settings = {'protocol': 'tap', 'timeout': 900, 'env': environment,
 # The suite "plain" is left out under sanitizers: it runs other tools, or only the drivers' code.
 foreach name, suite : {
   'config': 'all', 'conform': 'all', 'gpu': 'all', 'gradients': 'all', 'graph': 'all',
-  'loader': 'all', 'opencl': 'plain', 'scatter': 'all', 'vulkan': 'plain',
+  'loader': 'all', 'opencl': 'plain', 'scan': 'all', 'scatter': 'all', 'vulkan': 'plain',
 }
   test(name, executable('test_' + name, 'test_@0@.c'.format(name), dependencies: support),
     suite: suite, priority: suite == 'plain' ? 2 : 0, kwargs: settings)
