@@ -136,6 +136,21 @@ static graft_scaling scale_inputs(const recipe *given, model_state *state, const
     return scaling;
 }
 
+/* As an autoencoder's or a denoiser's are. Masks of 0 and 1 are not. */
+static bool targets_are_like_inputs(const graft_data *data)
+{
+    const graft_tensor *inputs = &data->inputs.tensor;
+    const graft_tensor *targets = &data->targets.tensor;
+    if (inputs->type != GRAFT_UINT8 || targets->type != GRAFT_UINT8 || targets->shape.rank < 2 ||
+        !shape_equal(inputs->shape, targets->shape))
+        return false;
+    const uint8_t *bytes = targets->values;
+    for (int64_t i = 0, count = graft_shape_count(&targets->shape); i < count; i++)
+        if (bytes[i] > 1)
+            return true;
+    return false;
+}
+
 bool scale_choose(const recipe *given, model_state *state, const samples *all, graft_error *error)
 {
     graft_model_info *info = &state->info;
@@ -162,5 +177,7 @@ bool scale_choose(const recipe *given, model_state *state, const samples *all, g
              !state->activated)
         info->target_scale = standard(&state->memory, &all->targets, given->training,
                                       shape_rest(all->targets.shape), 0);
+    else if (rule.kind == SCALE_RANGE && targets_are_like_inputs(data))
+        info->target_scale = uniform(&state->memory, 1, rule.offset, rule.range);
     return true;
 }
