@@ -99,12 +99,24 @@ static graft_node *probabilities_of(const model_state *state, forward_pass pass)
                                : graft_softmax(by_label(&state->info, pass.logits), 1);
 }
 
+/* Outputs that hold NaN have no likeliest class, and get -1. */
 static graft_node *labels_of(const model_state *state, forward_pass pass)
 {
-    if (graft_shape_count(&state->info.output) > 1)
-        return graft_reduce(by_label(&state->info, pass.logits), GRAFT_REDUCE_ARGMAX, 1 << 1);
-    return state->loss->takes_logits ? graft_less(node_like(pass.logits, 0), pass.logits)
-                                     : graft_less(node_like(pass.numbers, 0.5), pass.numbers);
+    const bool several = graft_shape_count(&state->info.output) > 1;
+    const bool logits = several || state->loss->takes_logits;
+    graft_node *scores = by_label(&state->info, logits ? pass.logits : pass.numbers);
+    graft_node *best = graft_reduce(scores, GRAFT_REDUCE_MAX, 1 << 1);
+    graft_node *labels = several ? graft_reduce(scores, GRAFT_REDUCE_ARGMAX, 1 << 1)
+                                 : graft_less(node_like(scores, logits ? 0 : 0.5), scores);
+    return graft_select(graft_equal(best, best), labels, node_like(labels, -1));
+}
+
+static bool fail_nan(int64_t sample, graft_error *error)
+{
+    return FAIL(error, GRAFT_DIVERGED,
+                "the outputs for sample %" PRId64 " (counting from 0) are NaN; are its values "
+                "far outside those that the model was trained on?",
+                sample);
 }
 
 static void fill_port(graft_array *port, graft_node *values)
@@ -327,7 +339,13 @@ static bool predict(graft_device *device, graft_model *model, const samples *set
     for (int port = OUTPUTS; port <= LABELS; port++)
         wanted.types[port] = !host[port] ? 0 : port == LABELS ? GRAFT_INT32 : GRAFT_FLOAT32;
     predictor *runner = resident_predictor(device, model, wanted, error);
-    return runner && predictor_run(runner, set, host, error);
+    if (!runner || !predictor_run(runner, set, host, error))
+        return false;
+    const int64_t each = max64(1, model->state->info.labels);
+    for (int64_t i = 0; predictions->labels && i < set->count * each; i++)
+        if (predictions->labels[i] < 0)
+            return fail_nan(i / each, error);
+    return true;
 }
 
 bool graft_predict(graft_device *device, graft_model *model, const graft_data *data,
@@ -353,7 +371,10 @@ bool graft_evaluate(graft_device *device, graft_model *model, const graft_data *
     predictor *runner =
         ready ? resident_predictor(device, model, evaluation_request(model->state, &set), error)
               : NULL;
-    bool done = runner && evaluator_run(runner, &set, evaluation, confusion, error);
+    bool done = runner && evaluator_run(runner, &set, evaluation, confusion, error) &&
+                (!isnan(evaluation->loss) || FAIL(error, GRAFT_DIVERGED,
+                                                  "the loss is NaN; are the data's values far "
+                                                  "outside those that the model was trained on?"));
     samples_free(&set);
     return done;
 }

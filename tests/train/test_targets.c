@@ -182,7 +182,45 @@ static void tokens_are_not_scaled_and_each_step_has_a_class(void **state)
                     "cannot be scaled");
 }
 
-RUN_TESTS(TEST(classes_keep_their_names_and_columns_match_by_name),
+static void an_autoencoder_learns_bytes_through_a_sigmoid(void **state)
+{
+    setenv("GRAFT_DEVICE", "cpu", 1);
+    uint8_t bytes[] = {200, 30, 30, 200};
+    const graft_tensor rows = {GRAFT_SHAPE(2, 2), GRAFT_UINT8, bytes};
+    const char *job =
+        "graft train --inputs x.npy --layers 'dense(2) sigmoid' --lr 0.1 --epochs 300 "
+        "--output model --json --targets";
+    assert_done(graft_tensor_save(&rows, "x.npy", &last_error));
+    assert_true(json_field(parse_json(shell_done("%s x.npy", job).out), "loss") < 1);
+    assert_near(strtod(shell_done("graft predict model --inputs x.npy | sed 1d").out, NULL), 200,
+                1);
+    memcpy(bytes, (uint8_t[]){1, 0, 0, 1}, sizeof bytes);
+    assert_done(graft_tensor_save(&rows, "mask.npy", &last_error));
+    shell_done("%s mask.npy --loss mse", job);
+    assert_near(strtod(shell_done("graft predict model --inputs x.npy | sed 1d").out, NULL), 1,
+                0.05);
+}
+
+/* The first layer overflows to infinities of both signs. */
+static void nan_outputs_get_no_label_and_no_loss(void **state)
+{
+    setenv("GRAFT_DEVICE", "cpu", 1);
+    write_text("few.csv", "x,y\n0.01,a\n0.02,b\n");
+    write_text("far.csv", "x,y\n0.01,a\n3e38,b\n");
+    for (int outputs = 1; outputs <= 2; outputs++) {
+        shell_done(
+            "graft train --inputs few.csv --target y --layers 'dense(16) dense(%d)' --output m",
+            outputs);
+        const finished predicted = shell("graft predict m --inputs far.csv");
+        assert_true(predicted.status == 1 && !*predicted.out);
+        assert_contains(predicted.err, "the outputs for sample 1 (counting from 0) are NaN");
+        assert_contains(shell("graft eval m --inputs far.csv").err, "the loss is NaN");
+    }
+}
+
+RUN_TESTS(TEST(an_autoencoder_learns_bytes_through_a_sigmoid),
+          TEST(nan_outputs_get_no_label_and_no_loss),
+          TEST(classes_keep_their_names_and_columns_match_by_name),
           TEST(the_c_api_takes_raw_tables), TEST(losses_are_reported_in_the_targets_units),
           TEST(the_outputs_decide_what_a_column_means),
           TEST(statistics_come_from_the_training_rows), TEST(pictures_are_standardised_by_channel),
