@@ -53,6 +53,8 @@ static void random_step(void *user, graft_node *const *states, graft_node *const
     next[1] = nodes[nrand48(seed) % (SOURCES + OPERATIONS)];
 }
 
+typedef void looping(const graft_scan_params *params, graft_node **last, graft_node **history);
+
 static void write_out(const graft_scan_params *params, graft_node **last, graft_node **history)
 {
     graft_node *steps[STATES][STEPS];
@@ -69,17 +71,23 @@ static void write_out(const graft_scan_params *params, graft_node **last, graft_
         history[i] = graft_concat(STEPS, steps[i], 0);
 }
 
-/* The loss, its gradients, and the gradients of a function of those, in one column. */
-static graft_node *results(graft_graph *graph, graft_array *const *arrays, int round, bool scans)
+/* After one loop or two: the loss, its gradients, and the gradients of a function of those. */
+static graft_node *results(graft_graph *graph, graft_array *const *arrays, int round, looping *loop)
 {
     graft_node *sources[SOURCES];
     for (int i = 0; i < SOURCES; i++)
         sources[i] = graft_input(graph, arrays[i]);
     recipe plan = {graph, sources[WEIGHTS], (unsigned short)round};
     graft_node *last[STATES], *history[STATES];
-    (scans ? graft_scan : write_out)(&(graft_scan_params){STATES, 1, sources, sources + SEQUENCE,
-                                                          .reverse = round % 2, random_step, &plan},
-                                     last, history);
+    loop(&(graft_scan_params){STATES, 1, sources, sources + SEQUENCE, .reverse = round % 2,
+                              random_step, &plan},
+         last, history);
+    if (round % 4 < 2) {
+        graft_node *earlier[] = {last[0], last[1], history[1]};
+        plan.seed += ROUNDS;
+        loop(&(graft_scan_params){STATES, 1, earlier, earlier + STATES, .step = random_step, &plan},
+             last, history);
+    }
     graft_node *found[1 + 2 * SOURCES] = {
         graft_sin(graft_add(round % 3 ? history[0] : last[0], round % 5 ? last[1] : history[1]))};
     graft_gradients(found[0], SOURCES, sources, found + 1);
@@ -109,7 +117,7 @@ static void scans_equal_their_steps_written_out(void **state)
         int64_t count = 0;
         for (int scans = 0; scans < 2; scans++) {
             graft_graph *graph = graft_graph_create(NULL);
-            graft_node *all = results(graph, arrays, round, scans);
+            graft_node *all = results(graph, arrays, round, scans ? graft_scan : write_out);
             count = graft_node_shape(all).sizes[0];
             values[scans] = evaluate(device, graph, all);
             graft_graph_free(graph);

@@ -88,7 +88,7 @@ static void enter_body(const graph_loop *loop, const graft_node *latest, flow *f
             continue;
         if (node->kind == &carry_kind)
             own->returning = loop_state(or_zeros(own->gradient, node));
-        if (node->kind->stores)
+        if (node->kind->stores && flows[node->inputs[0]->id].wanted)
             receive(flows, node->inputs[0],
                     node->kind == &carry_kind ? own->returning : loop_item(own->gradient));
     }

@@ -74,7 +74,7 @@ typedef struct graft_predictions {
 
 /* Both apply the model's preprocessing to raw data, and warn through the device's log of a category
  * that training never saw. The model keeps its weights and its program on the device for the next
- * call. */
+ * call. Outputs that hold NaN give no label and no loss, but GRAFT_DIVERGED. */
 GRAFT_API bool graft_predict(graft_device *device, graft_model *model, const graft_data *data,
                              const graft_predictions *predictions, graft_error *error);
 
