@@ -5,8 +5,6 @@
 #include "nn/network.h"
 #include "nn/optimizer.h"
 
-#include <math.h>
-
 static const struct {
     const char *layers;
     graft_shape input;

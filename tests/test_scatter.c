@@ -1,8 +1,6 @@
 /* A large gather's gradient on a plugin with no scatter command, where the core sorts. */
 #include "support.h"
 
-#include <math.h>
-
 /* `taken` is the indices' shape. */
 static void compare_with_cpu(graft_shape shape, int axis, graft_shape taken)
 {

@@ -2,8 +2,6 @@
 
 #include "base/shape.h"
 
-#include <stdlib.h>
-
 enum { OWN, FALLBACK, SIDES };
 
 typedef struct use {

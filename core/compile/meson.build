@@ -7,4 +7,5 @@ core_sources += files(
   'program.c',
   'schedule.c',
   'stream.c',
+  'unroll.c',
 )

@@ -211,6 +211,13 @@ graft_program *graft_program_create(graft_device *device, const graft_graph *gra
     return NULL;
 }
 
+graft_program *program_consume(graft_device *device, graft_graph *graph, graft_error *error)
+{
+    graft_program *program = graph ? graft_program_create(device, graph, NULL, error) : NULL;
+    graft_graph_free(graph);
+    return program;
+}
+
 void graft_program_free(graft_program *program)
 {
     PLAIN_FLOATS;

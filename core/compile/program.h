@@ -4,6 +4,8 @@
 
 #include <graft/program.h>
 
+/* Compiles the graph and frees it. It is NULL if creating it failed, and has filled the error. */
+graft_program *program_consume(graft_device *device, graft_graph *graph, graft_error *error);
 /* As graft_program_rebind, but a program need not use the array. False if it must be built anew. */
 bool program_follow(graft_program *program, graft_array *array, graft_array *replacement);
 

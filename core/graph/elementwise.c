@@ -13,20 +13,11 @@ typedef struct scalar_kind {
 
 static graft_node *pass_through(graft_node *node, int input, graft_node *upstream)
 {
-    (void)node;
-    (void)input;
     return upstream;
-}
-
-graft_node *node_only_where(graft_node *condition, bool wanted, graft_node *x)
-{
-    graft_node *zero = node_like(x, 0);
-    return graft_select(condition, wanted ? x : zero, wanted ? zero : x);
 }
 
 static graft_node *subtract_gradient(graft_node *node, int input, graft_node *upstream)
 {
-    (void)node;
     return input ? graft_scale(upstream, -1) : upstream;
 }
 
@@ -61,15 +52,13 @@ static graft_node *function_gradient(graft_node *node, int input, graft_node *up
     case GRAFT_OP_SQRT: return graft_divide(graft_scale(upstream, 0.5), node);
     case GRAFT_OP_LOG: return graft_divide(upstream, x);
     case GRAFT_OP_LOG1P: return graft_divide(upstream, graft_shift(x, 1));
-    case GRAFT_OP_TANH:
-        return graft_multiply(upstream,
-                              graft_subtract(node_like(node, 1), graft_multiply(node, node)));
+    case GRAFT_OP_TANH: return graft_multiply(upstream, node_one_minus(node_squared(node)));
     case GRAFT_OP_ERF:
         return graft_multiply(graft_scale(upstream, M_2_SQRTPI),
-                              graft_exp(graft_negate(graft_multiply(x, x))));
+                              graft_exp(graft_negate(node_squared(x))));
     case GRAFT_OP_SIN: return graft_multiply(upstream, graft_cos(x));
     case GRAFT_OP_COS: return graft_multiply(upstream, graft_negate(graft_sin(x)));
-    case GRAFT_OP_ATAN: return graft_divide(upstream, graft_shift(graft_multiply(x, x), 1));
+    case GRAFT_OP_ATAN: return graft_divide(upstream, graft_shift(node_squared(x), 1));
     default: return graft_multiply(upstream, graft_exp(x));
     }
 }
@@ -271,6 +260,16 @@ graft_node *graft_philox(graft_node *const counter[4], graft_node *const key[2],
     return add_scalar(GRAFT_OP_PHILOX, GRAFT_UINT32, inputs, 6, word);
 }
 
+graft_node *node_with_rule_of_two(const node_kind *kind, graft_node *x, graft_node *a,
+                                  graft_node *b)
+{
+    return node_add((graft_node){.kind = kind,
+                                 .type = graft_node_type(x),
+                                 .shape = graft_node_shape(x),
+                                 .input_count = 3,
+                                 .inputs = {x, a, b}});
+}
+
 graft_node *node_with_rule(const node_kind *kind, graft_node *x, graft_node *source)
 {
     if (!x)
@@ -295,12 +294,12 @@ graft_node *node_not_negative(graft_node *x)
     return node_with_rule(&not_negative_kind, x, NULL);
 }
 
-static graft_node *first_only(graft_node *node, int input, graft_node *upstream)
+graft_node *to_first_input(graft_node *node, int input, graft_node *upstream)
 {
     return input ? NULL : upstream;
 }
 
-const node_kind either_kind = {"either", NODE_IDENTITY, first_only, NULL};
+const node_kind either_kind = {"either", NODE_IDENTITY, to_first_input, NULL};
 
 graft_node *node_either(graft_node *plain, graft_node *quick)
 {
@@ -316,7 +315,7 @@ graft_node *graft_stop_gradient(graft_node *x)
 /* The gradients of relu and sigmoid use their outputs, which the next layer keeps anyway. */
 static graft_node *relu_gradient(graft_node *node, int input, graft_node *upstream)
 {
-    return input ? node_only_where(graft_less(node_like(node, 0), node), true, upstream) : NULL;
+    return input ? node_only_where(node_is_positive(node), true, upstream) : NULL;
 }
 
 const node_kind relu_kind = {"relu", NODE_IDENTITY, relu_gradient, NULL};
@@ -330,7 +329,7 @@ static graft_node *sigmoid_gradient(graft_node *node, int input, graft_node *ups
 {
     if (!input)
         return NULL;
-    return graft_multiply(upstream, graft_multiply(node, graft_subtract(node_like(node, 1), node)));
+    return graft_multiply(upstream, graft_multiply(node, node_one_minus(node)));
 }
 
 graft_node *graft_sigmoid(graft_node *x)

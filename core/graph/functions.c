@@ -3,19 +3,35 @@
 
 #include <math.h>
 
-static graft_node *is_negative(graft_node *x)
+graft_node *node_only_where(graft_node *condition, bool wanted, graft_node *x)
 {
-    return graft_less(x, node_like(x, 0));
+    graft_node *zero = node_like(x, 0);
+    return graft_select(condition, wanted ? x : zero, wanted ? zero : x);
 }
 
-static graft_node *one_minus(graft_node *x)
+graft_node *node_one_minus(graft_node *x)
 {
     return graft_subtract(node_like(x, 1), x);
 }
 
-static graft_node *square(graft_node *x)
+graft_node *node_squared(graft_node *x)
 {
     return graft_multiply(x, x);
+}
+
+graft_node *node_clamp(graft_node *x, double lowest, double highest)
+{
+    return graft_minimum(graft_maximum(x, node_like(x, lowest)), node_like(x, highest));
+}
+
+graft_node *node_is_positive(graft_node *x)
+{
+    return graft_less(node_like(x, 0), x);
+}
+
+static graft_node *is_negative(graft_node *x)
+{
+    return graft_less(x, node_like(x, 0));
 }
 
 static graft_node *with_sign_of(graft_node *size, graft_node *x)
@@ -44,7 +60,7 @@ graft_node *graft_less_equal(graft_node *a, graft_node *b)
 
 graft_node *graft_sign(graft_node *x)
 {
-    graft_node *size = graft_select(graft_less(node_like(x, 0), x), node_like(x, 1), x);
+    graft_node *size = graft_select(node_is_positive(x), node_like(x, 1), x);
     return graft_stop_gradient(graft_select(is_negative(x), node_like(x, -1), size));
 }
 
@@ -72,7 +88,7 @@ static graft_node *reciprocal(graft_node *x)
 /* sqrt(1 - x^2), exact near 1 and -1. */
 static graft_node *other_leg(graft_node *x)
 {
-    return graft_sqrt(graft_multiply(one_minus(x), graft_shift(x, 1)));
+    return graft_sqrt(graft_multiply(node_one_minus(x), graft_shift(x, 1)));
 }
 
 /* Half the angle, so that nothing is divided by zero. */
@@ -109,9 +125,9 @@ static graft_node *log_of_double_if_large(graft_node *x, graft_node *otherwise)
 
 static graft_node *area_sine(graft_node *size)
 {
-    graft_node *root = graft_sqrt(graft_shift(square(size), 1));
+    graft_node *root = graft_sqrt(graft_shift(node_squared(size), 1));
     return log_of_double_if_large(
-        size, graft_log1p(graft_add(size, graft_divide(square(size), graft_shift(root, 1)))));
+        size, graft_log1p(graft_add(size, graft_divide(node_squared(size), graft_shift(root, 1)))));
 }
 
 /* sqrt(x^2 - 1) for x from 1 on, and NaN below. */
@@ -127,11 +143,11 @@ FUNCTION(sinh, with_sign_of(graft_multiply(half_growth(x), graft_negate(decay(x)
          graft_cosh(x))
 FUNCTION(cosh, graft_multiply(half_growth(x), graft_shift(decay(x), 2)), graft_sinh(x))
 FUNCTION(asinh, with_sign_of(area_sine(graft_abs(x)), x),
-         reciprocal(graft_sqrt(graft_shift(square(x), 1))))
+         reciprocal(graft_sqrt(graft_shift(node_squared(x), 1))))
 FUNCTION(acosh, log_of_double_if_large(x, graft_log1p(graft_add(graft_shift(x, -1), far_leg(x)))),
          reciprocal(far_leg(x)))
 FUNCTION(atanh, graft_scale(graft_subtract(graft_log1p(x), graft_log1p(graft_negate(x))), 0.5),
-         reciprocal(graft_multiply(one_minus(x), graft_shift(x, 1))))
+         reciprocal(graft_multiply(node_one_minus(x), graft_shift(x, 1))))
 
 static graft_node *whole_power(graft_node *x, int exponent)
 {
@@ -139,7 +155,7 @@ static graft_node *whole_power(graft_node *x, int exponent)
         return reciprocal(whole_power(x, -exponent));
     if (exponent < 2)
         return exponent ? x : node_like(x, 1);
-    graft_node *even = square(whole_power(x, exponent / 2));
+    graft_node *even = node_squared(whole_power(x, exponent / 2));
     return exponent % 2 ? graft_multiply(even, x) : even;
 }
 
@@ -185,10 +201,5 @@ graft_node *graft_pow(graft_node *a, graft_node *b)
     graft_node *of_negative =
         graft_select(graft_equal(graft_floor(b), b),
                      graft_select(is_odd(b), graft_negate(size), size), node_like(a, (double)NAN));
-    return node_add(
-        (graft_node){.kind = &kind,
-                     .type = GRAFT_FLOAT32,
-                     .shape = shape,
-                     .input_count = 3,
-                     .inputs = {graft_select(is_negative(a), of_negative, size), a, b}});
+    return node_with_rule_of_two(&kind, graft_select(is_negative(a), of_negative, size), a, b);
 }

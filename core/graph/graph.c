@@ -93,7 +93,8 @@ static graft_node **assignments_bucket(const graft_graph *graph, const graft_arr
     return bucket_of(graph, hash_words(0, &(uint64_t){(uintptr_t)array}, sizeof(uint64_t)));
 }
 
-graft_node *graph_assignment(const graft_graph *graph, const graft_array *array)
+/* The newest assignment to the array, or NULL. */
+static graft_node *graph_assignment(const graft_graph *graph, const graft_array *array)
 {
     graft_node *node = graph->count ? *assignments_bucket(graph, array) : NULL;
     while (node && (node->kind != &assign_kind || node->attributes.array != array))
@@ -208,6 +209,21 @@ void graft_assign(graft_array *array, graft_node *value)
                               .input_count = 1,
                               .inputs = {value},
                               .attributes.array = array});
+}
+
+graft_node *node_latest(graft_graph *graph, graft_array *array)
+{
+    graft_node *assignment = graph_assignment(graph, array);
+    return assignment ? assignment->inputs[0] : graft_input(graph, array);
+}
+
+void node_reassign(graft_array *array, graft_node *value)
+{
+    static const node_kind replaced = {.name = "replaced", .role = NODE_IDENTITY};
+    graft_node *assignment = value ? graph_assignment(value->graph, array) : NULL;
+    if (assignment)
+        assignment->kind = &replaced;
+    graft_assign(array, value);
 }
 
 graft_node *node_filled(graft_graph *graph, graft_type type, graft_shape shape, double value)

@@ -94,8 +94,10 @@ static inline int operand_count(const graft_node *node)
 /* Returns the equal node if the graph has one, else a copy of the draft. The graph is that of the
  * inputs unless the draft names it. */
 graft_node *node_add(graft_node draft);
-/* The newest assignment to the array, or NULL. */
-graft_node *graph_assignment(const graft_graph *graph, const graft_array *array);
+/* For state that changes twice in one graph, as a shared layer's statistics do: an array's value
+ * after the assignments so far, and an assignment that replaces those. */
+graft_node *node_latest(graft_graph *graph, graft_array *array);
+void node_reassign(graft_array *array, graft_node *value);
 /* Records the graph's first error, and returns NULL. */
 graft_node *graph_fail(graft_graph *graph, const char *format, ...) PRINTF(2);
 graft_node *graph_fail_memory(graft_graph *graph);
@@ -111,6 +113,10 @@ graft_node *node_copy(graft_node *x);
 graft_node *node_not_negative(graft_node *x);
 /* x, with the gradient rule of `kind`, which sees `source` as input 1. */
 graft_node *node_with_rule(const node_kind *kind, graft_node *x, graft_node *source);
+graft_node *node_with_rule_of_two(const node_kind *kind, graft_node *x, graft_node *a,
+                                  graft_node *b);
+/* The rule that hands input 0 the gradient as it is, and the others none. */
+graft_node *to_first_input(graft_node *node, int input, graft_node *upstream);
 
 /* `plain`, but for the compiler, which tries the equal `quick` first: a command that plugins may
  * refuse, or a join. */
@@ -123,6 +129,10 @@ graft_node *node_scatter(graft_node *values, int axis, graft_node *indices, graf
 
 /* x where the int32 condition is as wanted, else 0. */
 graft_node *node_only_where(graft_node *condition, bool wanted, graft_node *x);
+graft_node *node_one_minus(graft_node *x);
+graft_node *node_squared(graft_node *x);
+graft_node *node_clamp(graft_node *x, double lowest, double highest);
+graft_node *node_is_positive(graft_node *x);
 
 /* A view of x; of a constant, that constant. */
 graft_node *node_view(const node_kind *kind, graft_node *x, graft_shape shape,

@@ -3,11 +3,6 @@
 
 #include <inttypes.h>
 
-static graft_node *pass_through(graft_node *node, int input, graft_node *upstream)
-{
-    return input ? NULL : upstream;
-}
-
 static bool same_view(const graft_node *node, graft_view *view)
 {
     return true;
@@ -34,14 +29,14 @@ static bool history_view(const graft_node *node, graft_view *view)
     return true;
 }
 
-const node_kind enter_kind = {"enter", NODE_VIEW, pass_through, same_view};
-const node_kind item_kind = {"item", NODE_VIEW, pass_through, item_view};
-const node_kind state_kind = {"state", NODE_VIEW, pass_through, same_view};
-const node_kind carry_kind = {"carry", NODE_IDENTITY, pass_through, .stores = true};
-const node_kind record_kind = {"record", NODE_IDENTITY, pass_through, .stores = true};
-static const node_kind start_kind = {"start", NODE_IDENTITY, pass_through, .stores = true};
-static const node_kind last_kind = {"last", NODE_VIEW, pass_through, same_view};
-static const node_kind history_kind = {"history", NODE_VIEW, pass_through, history_view};
+const node_kind enter_kind = {"enter", NODE_VIEW, to_first_input, same_view};
+const node_kind item_kind = {"item", NODE_VIEW, to_first_input, item_view};
+const node_kind state_kind = {"state", NODE_VIEW, to_first_input, same_view};
+const node_kind carry_kind = {"carry", NODE_IDENTITY, to_first_input, .stores = true};
+const node_kind record_kind = {"record", NODE_IDENTITY, to_first_input, .stores = true};
+static const node_kind start_kind = {"start", NODE_IDENTITY, to_first_input, .stores = true};
+static const node_kind last_kind = {"last", NODE_VIEW, to_first_input, same_view};
+static const node_kind history_kind = {"history", NODE_VIEW, to_first_input, history_view};
 
 static graft_node *cross(const node_kind *kind, const graph_loop *loop, graft_node *x,
                          graft_shape shape)

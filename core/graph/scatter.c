@@ -162,9 +162,7 @@ static graft_node *line_of(graft_node *indices, int axis)
 
 static graft_node *clamped(graft_node *indices, graft_shape shape, int64_t count)
 {
-    indices = graft_reshape(indices, shape);
-    return graft_minimum(graft_maximum(indices, node_like(indices, 0)),
-                         node_like(indices, (double)count - 1));
+    return node_clamp(graft_reshape(indices, shape), 0, (double)count - 1);
 }
 
 static graft_node *composed(graft_node *values, int axis, graft_node *indices, graft_shape shape)

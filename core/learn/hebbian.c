@@ -61,7 +61,7 @@ static void response_step(void *rate, graft_node *const *states, graft_node *con
 {
     graft_node *y = graft_gather(states[0], 0, items[1]);
     next[1] = graft_multiply(rate, y);
-    next[2] = graft_subtract(node_like(y, 1), graft_multiply(next[1], y));
+    next[2] = node_one_minus(graft_multiply(next[1], y));
     next[0] = graft_add(graft_multiply(next[2], states[0]), graft_multiply(next[1], items[0]));
 }
 

@@ -2,8 +2,8 @@
 #ifndef LEARN_HEBBIAN_H
 #define LEARN_HEBBIAN_H
 
+#include <graft/graph.h>
 #include <graft/learn.h>
-#include <graft/program.h>
 
 typedef struct hebbian_form {
     /* The weights [neurons, length] after the samples [batch, length]. */

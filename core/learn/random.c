@@ -1,8 +1,8 @@
 /* The generators and the distributions, as graphs. */
+#include "compile/program.h"
 #include "nn/network.h"
 #include "plugin/device.h"
 
-#include <graft/program.h>
 #include <graft/random.h>
 
 #include <inttypes.h>
@@ -41,7 +41,7 @@ static graft_node *normal(graft_node *bits)
     graft_node *sum = node_like(z, coefficients[0]);
     for (size_t i = 1; i < LENGTH(coefficients); i++)
         sum = graft_shift(graft_multiply(sum, z), coefficients[i]);
-    graft_node *size = graft_multiply(graft_subtract(node_like(q, 1), q), sum);
+    graft_node *size = graft_multiply(node_one_minus(q), sum);
     return graft_select(with_constant(GRAFT_OP_LESS, bits, 0x1p31), graft_negate(size), size);
 }
 
@@ -202,9 +202,7 @@ static bool prepare_filler(graft_random *random, graft_array *array, graft_distr
     graft_program_free(random->filler);
     graft_graph *graph = graft_graph_create(error);
     graft_assign(array, graft_random_draw(random, graph, wanted, array->view.shape));
-    random->filler =
-        graph ? graft_program_create(random->state[0]->device, graph, NULL, error) : NULL;
-    graft_graph_free(graph);
+    random->filler = program_consume(random->state[0]->device, graph, error);
     return random->filler;
 }
 

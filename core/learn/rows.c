@@ -1,5 +1,7 @@
 #include "learn/rows.h"
 
+#include "compile/program.h"
+
 #include <stdlib.h>
 
 bool rows_check(const graft_data *data, graft_error *error)
@@ -59,9 +61,7 @@ static graft_program *compile(const row_source *rows, graft_device *device, int6
     inputs = graft_scale(graft_cast(inputs, GRAFT_FLOAT32), 1 / rows->range);
     if (inputs)
         step(user, inputs);
-    graft_program *program = graft_program_create(device, graph, NULL, error);
-    graft_graph_free(graph);
-    return program;
+    return program_consume(device, graph, error);
 }
 
 bool rows_upload(row_source *rows, graft_device *device, const graft_train_params *order,

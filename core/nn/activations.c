@@ -12,33 +12,14 @@ static graft_node *slope_gradient(graft_node *node, int input, graft_node *upstr
 graft_node *node_with_slope(graft_node *value, graft_node *x, graft_node *slope)
 {
     static const node_kind kind = {"with_slope", NODE_IDENTITY, slope_gradient, NULL};
-    return node_add((graft_node){.kind = &kind,
-                                 .type = GRAFT_FLOAT32,
-                                 .shape = graft_node_shape(x),
-                                 .input_count = 3,
-                                 .inputs = {value, x, slope}});
-}
-
-static graft_node *is_positive(graft_node *x)
-{
-    return graft_less(node_like(x, 0), x);
-}
-
-static graft_node *one_minus(graft_node *x)
-{
-    return graft_subtract(node_like(x, 1), x);
-}
-
-static graft_node *clamp(graft_node *x, double lowest, double highest)
-{
-    return graft_minimum(graft_maximum(x, node_like(x, lowest)), node_like(x, highest));
+    return node_with_rule_of_two(&kind, value, x, slope);
 }
 
 /* Its true derivative would stop all learning. */
 static graft_node *step(network *net, const call *layer, graft_node *x)
 {
-    graft_node *zero_or_nan = clamp(x, 0, 0);
-    return node_with_slope(graft_select(is_positive(x), node_like(x, 1), zero_or_nan), x,
+    graft_node *zero_or_nan = node_clamp(x, 0, 0);
+    return node_with_slope(graft_select(node_is_positive(x), node_like(x, 1), zero_or_nan), x,
                            node_like(x, 1));
 }
 
@@ -60,14 +41,14 @@ static graft_node *relu(network *net, const call *layer, graft_node *x)
 static graft_node *leaky_relu(network *net, const call *layer, graft_node *x)
 {
     graft_node *slope =
-        graft_select(is_positive(x), node_like(x, 1), node_like(x, call_number(layer, 0)));
+        graft_select(node_is_positive(x), node_like(x, 1), node_like(x, call_number(layer, 0)));
     return node_with_slope(graft_multiply(x, slope), x, slope);
 }
 
 static graft_node *capped(graft_node *x, double cap)
 {
-    graft_node *y = clamp(x, 0, cap);
-    graft_node *inside = graft_multiply(is_positive(y), graft_less(y, node_like(y, cap)));
+    graft_node *y = node_clamp(x, 0, cap);
+    graft_node *inside = graft_multiply(node_is_positive(y), graft_less(y, node_like(y, cap)));
     return node_with_slope(y, x, graft_cast(inside, GRAFT_FLOAT32));
 }
 
@@ -85,9 +66,9 @@ static graft_node *elu(network *net, const call *layer, graft_node *x)
 {
     double alpha = call_number(layer, 0);
     graft_node *below = graft_scale(graft_expm1(graft_minimum(x, node_like(x, 0))), alpha);
-    graft_node *y = graft_select(is_positive(x), x, below);
-    return node_with_slope(y, x,
-                           graft_select(is_positive(y), node_like(y, 1), graft_shift(y, alpha)));
+    graft_node *y = graft_select(node_is_positive(x), x, below);
+    return node_with_slope(
+        y, x, graft_select(node_is_positive(y), node_like(y, 1), graft_shift(y, alpha)));
 }
 
 /* x * gate, where the gate's derivative is `rise`. Below -87 every gate is as good as 0, and above
@@ -95,17 +76,17 @@ static graft_node *elu(network *net, const call *layer, graft_node *x)
 static graft_node *gated(graft_node *x, graft_node *gate, graft_node *rise)
 {
     return node_with_slope(graft_multiply(graft_maximum(x, node_like(x, -87)), gate), x,
-                           graft_add(gate, graft_multiply(clamp(x, -87, 87), rise)));
+                           graft_add(gate, graft_multiply(node_clamp(x, -87, 87), rise)));
 }
 
 static graft_node *sigmoid_slope(graft_node *y)
 {
-    return graft_multiply(y, one_minus(y));
+    return graft_multiply(y, node_one_minus(y));
 }
 
 static graft_node *gelu(network *net, const call *layer, graft_node *x)
 {
-    graft_node *near = clamp(x, -87, 87);
+    graft_node *near = node_clamp(x, -87, 87);
     graft_node *square = graft_multiply(near, near);
     if (!call_whole(layer, 0))
         return gated(x, graft_shift(graft_scale(graft_erf(graft_scale(x, M_SQRT1_2)), 0.5), 0.5),

@@ -41,11 +41,7 @@ static moments moments_of(graft_node *x, uint32_t axes)
             graft_maximum(graft_subtract(variance, graft_multiply(miss, miss)), node_like(miss, 0));
     }
     mean = node_with_rule(&kind, mean, x);
-    return (moments){mean, node_add((graft_node){.kind = &kind,
-                                                 .type = GRAFT_FLOAT32,
-                                                 .shape = graft_node_shape(mean),
-                                                 .input_count = 3,
-                                                 .inputs = {variance, x, mean}})};
+    return (moments){mean, node_with_rule_of_two(&kind, variance, x, mean)};
 }
 
 static graft_node *inverse_root(graft_node *variance, double epsilon)

@@ -39,18 +39,14 @@ static graft_node *cross_entropy(graft_node *logits, graft_node *targets, double
     graft_node *loss =
         graft_add(graft_subtract(largest, graft_gather(logits, 1, targets)), graft_log(total));
     graft_node *slope = graft_subtract(graft_divide(weights, total), wanted);
-    return node_add((graft_node){.kind = &kind,
-                                 .type = GRAFT_FLOAT32,
-                                 .shape = graft_node_shape(loss),
-                                 .input_count = 3,
-                                 .inputs = {loss, logits, slope}});
+    return node_with_rule_of_two(&kind, loss, logits, slope);
 }
 
 /* Two terms of one sign, so that a confident, right answer keeps its tiny loss. */
 static graft_node *binary_cross_entropy(graft_node *logits, graft_node *targets, double pos_weight)
 {
     targets = as_numbers(logits, targets);
-    graft_node *no = graft_subtract(node_like(targets, 1), targets);
+    graft_node *no = node_one_minus(targets);
     graft_node *yes = graft_scale(targets, pos_weight);
     return graft_mean(graft_add(graft_multiply(no, node_softplus(logits)),
                                 graft_multiply(yes, node_softplus(graft_scale(logits, -1)))),
@@ -92,8 +88,7 @@ static graft_node *mae(graft_node *outputs, graft_node *targets, double unused)
 static graft_node *huber(graft_node *outputs, graft_node *targets, double delta)
 {
     graft_node *errors = errors_of(outputs, targets);
-    graft_node *slope =
-        graft_minimum(graft_maximum(errors, node_like(errors, -delta)), node_like(errors, delta));
+    graft_node *slope = node_clamp(errors, -delta, delta);
     graft_node *losses = graft_multiply(slope, graft_subtract(errors, graft_scale(slope, 0.5)));
     return graft_mean(node_with_slope(losses, errors, slope), ACROSS_OUTPUTS);
 }

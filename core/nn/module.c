@@ -4,7 +4,6 @@
 #include "nn/optimizer.h"
 
 #include <float.h>
-#include <inttypes.h>
 #include <stdlib.h>
 
 typedef struct addition {

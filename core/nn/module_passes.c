@@ -35,15 +35,6 @@ static void port_free(port *in)
     *in = (port){0};
 }
 
-/* Ends a graph's life in a program. */
-static graft_program *compile(const graft_module *module, graft_graph *graph, graft_error *error)
-{
-    graft_program *program =
-        graph ? graft_program_create(module->device, graph, NULL, error) : NULL;
-    graft_graph_free(graph);
-    return program;
-}
-
 static bool ensure(const graft_module *module, graft_array **array, graft_array_params params,
                    graft_error *error)
 {
@@ -80,7 +71,7 @@ static bool copy_to_spare(const graft_module *module, port *in, graft_array *sou
         graft_program_free(in->copy);
         graft_graph *graph = graft_graph_create(error);
         graft_assign(in->spare, graft_input(graph, source));
-        in->copy = compile(module, graph, error);
+        in->copy = program_consume(module->device, graph, error);
     }
     in->source = source;
     return in->copy && graft_program_run(in->copy, 1, error);
@@ -197,7 +188,7 @@ static bool compile_forward(graft_module *module, pass *run, graft_error *error)
     graft_node *y = apply(module, run, graph, false);
     if (y && ensure(module, &run->output, result_like(run, y->shape), &graph->error))
         graft_assign(run->output, y);
-    run->forward = compile(module, graph, error);
+    run->forward = program_consume(module->device, graph, error);
     return run->forward;
 }
 
@@ -251,7 +242,7 @@ static bool compile_backward(graft_module *module, pass *run, graft_error *error
         graft_assign(run->value, loss);
     graft_assign(run->input_gradient,
                  module_differentiate(module, loss, input_of(run, graph), true));
-    run->backward = compile(module, graph, error);
+    run->backward = program_consume(module->device, graph, error);
     return run->backward;
 }
 
@@ -338,7 +329,7 @@ bool graft_module_step(graft_module *module, graft_error *error)
     graft_graph *graph = module->stepper ? NULL : graft_graph_create(error);
     if (graph) {
         module_add_step(module, graph, NULL);
-        module->stepper = compile(module, graph, error);
+        module->stepper = program_consume(module->device, graph, error);
     }
     module->can_go_back = false;
     return module->stepper && graft_program_run(module->stepper, 1, error);

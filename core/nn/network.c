@@ -91,21 +91,6 @@ graft_node *random_event(graft_node *bits, double chance)
     return graft_less(bits, node_like(bits, floor(chance * 0x1p32)));
 }
 
-graft_node *node_latest(graft_graph *graph, graft_array *array)
-{
-    graft_node *assignment = graph_assignment(graph, array);
-    return assignment ? assignment->inputs[0] : graft_input(graph, array);
-}
-
-void node_reassign(graft_array *array, graft_node *value)
-{
-    static const node_kind replaced = {.name = "replaced", .role = NODE_IDENTITY};
-    graft_node *assignment = value ? graph_assignment(value->graph, array) : NULL;
-    if (assignment)
-        assignment->kind = &replaced;
-    graft_assign(array, value);
-}
-
 graft_node *network_apply(network *net, const call *layers, graft_node *x)
 {
     graft_graph *graph = net->graph;

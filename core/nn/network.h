@@ -74,11 +74,6 @@ graft_node *network_places(const network *net, graft_node *positions);
 /* Whether such bits fall within this chance, as int32. */
 graft_node *random_event(graft_node *bits, double chance);
 
-/* A layer that is applied twice in one graph changes its statistics twice. So these give an array's
- * value after the graph's assignments so far, and replace its assignment. */
-graft_node *node_latest(graft_graph *graph, graft_array *array);
-void node_reassign(graft_array *array, graft_node *value);
-
 /* Whether the list starts with an embedding, whose inputs must not be scaled. */
 bool layers_take_indices(const call *layers);
 /* If it does, checks that the inputs, on the host, are rows of its table. */

@@ -154,7 +154,7 @@ static graft_node *clip_factor(size_t count, graft_node *const *gradients, doubl
 {
     graft_node *total = NULL;
     for (size_t i = 0; i < count; i++) {
-        graft_node *sum = node_sum_to(graft_multiply(gradients[i], gradients[i]), (graft_shape){0});
+        graft_node *sum = node_sum_to(node_squared(gradients[i]), (graft_shape){0});
         total = i ? graft_add(total, sum) : sum;
     }
     graft_node *norm = graft_shift(graft_sqrt(total), 1e-6);

@@ -14,7 +14,7 @@ static graft_node *moment(graft_update *now, int index, double decay, double gai
 
 static graft_node *mean_square(graft_update *now, int index, double decay, graft_node *value)
 {
-    return moment(now, index, decay, 1 - decay, graft_multiply(value, value));
+    return moment(now, index, decay, 1 - decay, node_squared(value));
 }
 
 static graft_node *decayed_gradient(const graft_update *now, double weight_decay)
@@ -58,7 +58,7 @@ static graft_node *adagrad(const call *settings, graft_update *now)
 {
     enum { LR_DECAY, WEIGHT_DECAY, INITIAL_SUM, EPSILON };
     graft_node *gradient = decayed_gradient(now, call_number(settings, WEIGHT_DECAY));
-    graft_node *sum = graft_shift(moment(now, 0, 1, 1, graft_multiply(gradient, gradient)),
+    graft_node *sum = graft_shift(moment(now, 0, 1, 1, node_squared(gradient)),
                                   call_number(settings, INITIAL_SUM));
     graft_node *rate = graft_divide(
         now->rate, graft_shift(graft_scale(steps_taken(now), call_number(settings, LR_DECAY)), 1));

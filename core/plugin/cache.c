@@ -30,7 +30,6 @@ static char *entry_path(arena *memory, const char *key)
 
 void *cache_load(const graft_host *host, const char *key, size_t *bytes)
 {
-    (void)host;
     arena memory = {0};
     const char *path = entry_path(&memory, key);
     reader in = {0};

@@ -2,7 +2,6 @@
 #include "support.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
 
 enum { NONE, FILL, COMPUTE, DRAIN, CHUNKS = 40 };
 
