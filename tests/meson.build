@@ -54,10 +54,7 @@ subdir('ranks')
 subdir('train')
 test('planning', executable('test_planning', 'test_planning.c', '../core/plugin/planner.c',
     dependencies: [support, common]), suite: 'all', kwargs: settings)
-# The core is linked in, so that its allocations can be made to fail.
-test('memory', executable('test_memory', 'test_memory.c', 'support.c', link_whole: core,
-    dependencies: [core_dependencies, cmocka],
-    c_args: '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()),
+test('memory', executable('test_memory', 'test_memory.c', dependencies: with_core,
     link_args: ['-Wl,--wrap=calloc', '-Wl,--wrap=strdup']),
   suite: 'all', kwargs: settings)
 test('install', executable('test_install', 'test_install.c', dependencies: support,
