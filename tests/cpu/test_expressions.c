@@ -129,6 +129,7 @@ static void functions_are_accurate_over_all_floats(void **state)
     const float *x = sweep_floats(SWEPT, ZEROS);
     for (size_t set = 0; set < LENGTH(sets); set++) {
         graft_device *device = try_device("cpu", FORMAT("[cpu]\ninstructions = %s", sets[set]));
+        assert_done(device || set);
         for (size_t row = 0; device && row < LENGTH(functions); row++) {
             graft_array *array = float_array(device, GRAFT_SHAPE(SWEPT + ZEROS), x);
             graft_graph *graph = graft_graph_create(&last_error);

@@ -75,11 +75,9 @@ static void chains_train_as_the_reference_does(void **state)
     }
 }
 
-/* Results of 32 MiB are written past the cache, in whole lines where they can be. */
-static void a_huge_result_has_ragged_rows(void **state)
+static void check_huge_result(graft_device *device)
 {
     enum { ROWS = 8200, COLUMNS = 1027 };
-    graft_device *device = open_device("cpu", NULL);
     graft_graph *graph = graft_graph_create(&last_error);
     const float *down = random_floats(ROWS);
     const float *across = random_floats(COLUMNS);
@@ -93,6 +91,15 @@ static void a_huge_result_has_ragged_rows(void **state)
     graft_array_free(arrays[1]);
     graft_graph_free(graph);
     graft_device_free(device);
+}
+
+/* Results of 32 MiB are written past the cache, in whole lines where they can be. */
+static void a_huge_result_has_ragged_rows(void **state)
+{
+    check_huge_result(open_device("cpu", NULL));
+    graft_device *narrower = try_device("cpu", "[cpu]\ninstructions = avx2");
+    if (narrower)
+        check_huge_result(narrower);
 }
 
 /* Such a matrix is read in long streams, and its rows are wider than a tile. */
