@@ -90,7 +90,7 @@ static void lower_reduce(lowering *work)
 {
     const graft_command *command = work->command;
     const graft_shape *kept = &command->output.shape;
-    int64_t summed[GRAFT_MAX_RANK];
+    int64_t summed[GRAFT_MAX_RANK] = {0};
     for (int axis = 0; axis < kept->rank; axis++) {
         summed[axis] =
             command->reduction_count ? command->input.shape.sizes[axis] / kept->sizes[axis] : 1;

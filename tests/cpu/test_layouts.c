@@ -85,7 +85,8 @@ static graft_node *windowed(builder *work, graft_node *x)
         window.size[i] = 1 + below(work, min64(5, shape.sizes[2 + i]));
         window.stride[i] = 1 + below(work, 4);
         window.pad[i] = below(work, pools ? window.size[i] / 2 + 1 : 7);
-        window.dilation[i] = window.size[i] * 2 < shape.sizes[2 + i] ? 1 + below(work, 2) : 1;
+        window.dilation[i] =
+            (int64_t)window.size[i] * 2 < shape.sizes[2 + i] ? 1 + below(work, 2) : 1;
     }
     if (pools)
         return graft_max_pool(x, &window);
