@@ -22,6 +22,7 @@
 #include <graft/picture.h>
 #include <graft/program.h>
 #include <graft/random.h>
+#include <graft/ranks.h>
 #include <graft/stream.h>
 #include <graft/train.h>
 

@@ -54,7 +54,7 @@ typedef struct graft_distribution {
 } graft_distribution;
 
 /* Under 2^31 values that are new at each run of the program. Several draws in one graph follow each
- * other. The graph gets any error. */
+ * other. The graph gets any error. Not for a scan's step. */
 GRAFT_API graft_node *graft_random_draw(graft_random *random, graft_graph *graph,
                                         graft_distribution wanted, graft_shape shape);
 /* Starts one draw into the array. The program and the array are kept for a like call. */
