@@ -160,7 +160,7 @@ bool reader_may_hold(reader *in, uint64_t bytes, const char *what, graft_error *
 void *allocate_unfilled(size_t bytes, graft_error *error)
 {
     enum { HUGE_PAGE = 2 << 20 };
-    if (bytes < 2 * HUGE_PAGE)
+    if (bytes < 2 * (size_t)HUGE_PAGE)
         return allocate(bytes, 1, error);
     char *memory = malloc(bytes);
     const size_t skipped = -(uintptr_t)memory % HUGE_PAGE;

@@ -37,8 +37,10 @@ static bool strikes(call_kind call)
         : kind == FAULT_LATE ? call != QUEUES
                              : kind == FAULT_ONCE && call == WAITS)
         return false;
-    if (--failing.countdown == 0)
-        return failing.struck = true;
+    if (--failing.countdown == 0) {
+        failing.struck = true;
+        return true;
+    }
     return failing.struck && (kind == FAULT_FULL || kind == FAULT_LOST);
 }
 

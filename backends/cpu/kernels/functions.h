@@ -109,7 +109,6 @@ INLINE floats erfs(floats x)
 INLINE floats turned_sines(floats x, words quarters)
 {
     floats result = {0};
-    ints large = ~(magnitudes(x) < 0);
 #if defined(__FMA__) || defined(__aarch64__)
     const floats rounded = magnitudes(x) * 0.636619772f + ROUNDER;
     const floats turns = rounded - ROUNDER;
@@ -118,7 +117,9 @@ INLINE floats turned_sines(floats x, words quarters)
     const words quadrants = (words)rounded + quarters;
     EACH_LANE (i, LANES)
         result[i] = quadrant_sine(angle[i], quadrants[i]);
-    large = ~(magnitudes(x) < 0x1p16f);
+    const ints large = ~(magnitudes(x) < 0x1p16f);
+#else
+    const ints large = ~(ints){0};
 #endif
     if (!lane_bits(large))
         return result;
