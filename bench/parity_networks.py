@@ -3,6 +3,8 @@
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from itertools import count
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +14,11 @@ from safetensors.torch import load_file, save_file
 
 State = dict[str, torch.Tensor]
 Data = tuple[torch.Tensor, torch.Tensor]
+Gate = tuple[int, ...]  # the call of a relu, and the place in its input
 
 STEPS = 10
+DOUBT = 1e-7
+MOST_GATES = 16
 BLOCK = "conv2d(16, 3, pad=1, bias=no) batch_norm relu"
 NETWORKS = [
     Network("online", [1, 784], "dense(128) sigmoid dense(10) sigmoid", "mse", "sgd", 0.1),
@@ -66,15 +71,31 @@ def train_graft(graft: str, device: str, network: Network, start: State, data: D
     return dict(model.state_dict())
 
 
-def train_torch(network: Network, start: State, data: Data, precision: torch.dtype) -> State:
+def train_torch(
+    network: Network, start: State, data: Data, flipped: Gate | None = None
+) -> tuple[State, list[Gate]]:
+    """In float64. Also gives the relu gates that float32 rounding could set either way."""
     model = make_model(network)
     model.load_state_dict(start)
-    optimizer = make_optimizer(network, model.to(precision))
+    optimizer = make_optimizer(network, model.double())
+    doubtful: list[Gate] = []
+    calls = count()
+
+    def relu(module: torch.nn.Module, inputs: tuple[torch.Tensor], output: Any) -> Any:
+        call, opened = next(calls), inputs[0] > 0
+        for place in (inputs[0].abs() < DOUBT).nonzero().tolist():
+            doubtful.append((call, *place))
+            opened[tuple(place)] ^= doubtful[-1] == flipped
+        return inputs[0] * opened
+
+    for module in model.modules():
+        if isinstance(module, torch.nn.ReLU):
+            module.register_forward_hook(relu)
     for inputs, labels in zip(*(part.split(network.shape[0]) for part in data), strict=True):
         optimizer.zero_grad()
-        torch.autograd.backward(loss_of(network, model(inputs.to(precision)), labels))
+        torch.autograd.backward(loss_of(network, model(inputs.double()), labels))
         optimizer.step()
-    return dict(model.state_dict())
+    return dict(model.state_dict()), doubtful
 
 
 def distance(a: State, b: State) -> float:
@@ -82,18 +103,17 @@ def distance(a: State, b: State) -> float:
 
 
 def distances(graft: str, device: str, seed: int) -> Iterator[tuple[str, float]]:
-    """When rounding puts one relu input on the other side of zero, PyTorch's own two precisions
-    part by more than the tolerance; so the nearer one counts, and the name shows all three."""
+    """One relu gate on the other side moves the weights by more than the tolerance, as it does
+    between PyTorch's own precisions. So a run that is further than rounding tries each one."""
     for network in NETWORKS:
         torch.manual_seed(seed)
         start = dict(make_model(network).state_dict())
         samples = STEPS * network.shape[0]
         data = torch.rand(samples, *network.shape[1:]), torch.randint(CLASSES, [samples])
-        single, double = (
-            train_torch(network, start, data, precision)
-            for precision in (torch.float32, torch.float64)
-        )
+        exact, doubtful = train_torch(network, start, data)
         ours = train_graft(graft, device, network, start, data)
-        gaps = distance(ours, single), distance(ours, double), distance(single, double)
-        detail = "{:.1e} to float32, {:.1e} to float64, {:.1e} between those".format(*gaps)
-        yield f"{network.workload}: {detail}", min(gaps[:2])
+        gaps = {network.workload: distance(ours, exact)}
+        for gate in doubtful[:MOST_GATES] if gaps[network.workload] > 10 * DOUBT else []:
+            name = f"{network.workload}, with the relu gate {gate} flipped"
+            gaps[name] = distance(ours, train_torch(network, start, data, gate)[0])
+        yield min(gaps.items(), key=lambda it: it[1])
