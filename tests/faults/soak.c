@@ -41,8 +41,10 @@ static int64_t count_entries(const char *pattern)
     return count;
 }
 
+/* Without the free pages that malloc keeps, which come and go by tens of megabytes. */
 static int64_t resident_bytes(void)
 {
+    malloc_trim(0);
     char line[256];
     FILE *file = fopen("/proc/self/statm", "r");
     assert_true(file && fgets(line, sizeof line, file) && !fclose(file));
