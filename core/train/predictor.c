@@ -111,13 +111,7 @@ static graft_node *labels_of(const model_state *state, forward_pass pass)
     return graft_select(graft_equal(best, best), labels, node_like(labels, -1));
 }
 
-static bool fail_nan(int64_t sample, graft_error *error)
-{
-    return FAIL(error, GRAFT_DIVERGED,
-                "the outputs for sample %" PRId64 " (counting from 0) are NaN; are its values "
-                "far outside those that the model was trained on?",
-                sample);
-}
+#define NAN_HINT "; are the values far outside those that the model was trained on?"
 
 static void fill_port(graft_array *port, graft_node *values)
 {
@@ -344,7 +338,9 @@ static bool predict(graft_device *device, graft_model *model, const samples *set
     const int64_t each = max64(1, model->state->info.labels);
     for (int64_t i = 0; predictions->labels && i < set->count * each; i++)
         if (predictions->labels[i] < 0)
-            return fail_nan(i / each, error);
+            return FAIL(error, GRAFT_DIVERGED,
+                        "the outputs for sample %" PRId64 " (counting from 0) are NaN" NAN_HINT,
+                        i / each);
     return true;
 }
 
@@ -371,10 +367,9 @@ bool graft_evaluate(graft_device *device, graft_model *model, const graft_data *
     predictor *runner =
         ready ? resident_predictor(device, model, evaluation_request(model->state, &set), error)
               : NULL;
-    bool done = runner && evaluator_run(runner, &set, evaluation, confusion, error) &&
-                (!isnan(evaluation->loss) || FAIL(error, GRAFT_DIVERGED,
-                                                  "the loss is NaN; are the data's values far "
-                                                  "outside those that the model was trained on?"));
+    bool done =
+        runner && evaluator_run(runner, &set, evaluation, confusion, error) &&
+        (!isnan(evaluation->loss) || FAIL(error, GRAFT_DIVERGED, "the loss is NaN" NAN_HINT));
     samples_free(&set);
     return done;
 }
